@@ -1,0 +1,1 @@
+"""A complete neural-network verifier for Keras and TensorFlow."""
