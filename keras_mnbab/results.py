@@ -1,0 +1,96 @@
+"""What a verification call answers: one `Result` for a property, one `Report` for a data set."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NoReturn
+
+TIMED_OUT = "timed out"
+"""The `reason` of a result that more time might have decided."""
+
+
+class Status(StrEnum):
+    """A verdict. Each member equals its lower-case name, so `result.status == "verified"` works."""
+
+    VERIFIED = "verified"
+    FALSIFIED = "falsified"
+    UNKNOWN = "unknown"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """The answer for one property.
+
+    Attributes:
+        status: Whether the property holds on the whole region, fails somewhere in it, or was not decided.
+        counterexample: When falsified, an input in the region on which the model itself breaks the property.
+        lower_bound: The property's worst margin over the region is at least this.
+        upper_bound: The worst margin is at most this.
+        subproblems: How many subproblems the search bounded, roots included.
+        seconds: Wall-clock time spent on this property.
+        reason: When unknown, why.
+    """
+
+    status: Status
+    counterexample: Any = None
+    lower_bound: float = -math.inf
+    upper_bound: float = math.inf
+    subproblems: int = 0
+    seconds: float = 0.0
+    reason: str = ""
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError('A Result is verified, falsified or unknown. Test it with `result.status == "verified"`.')
+
+    def __repr__(self) -> str:
+        verdict = f"{self.status}: {self.reason}" if self.reason else self.status
+        margin = f"[{self.lower_bound:.4g}, {self.upper_bound:.4g}]"
+        return f"Result({verdict}, margin in {margin}, subproblems={self.subproblems}, seconds={self.seconds:.3f})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """The answers for a data set. Its true robust accuracy lies between the verified and adversarial accuracies.
+
+    Attributes:
+        results: One result for each sample, in order.
+        correct: For each sample, whether the model classifies it correctly when it is left unperturbed.
+    """
+
+    results: tuple[Result, ...]
+    correct: tuple[bool, ...]
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        """How many samples got each verdict."""
+        counts = Counter(result.status for result in self.results)
+        return {status: counts[status] for status in Status}
+
+    @property
+    def accuracy(self) -> float:
+        """The share of samples classified correctly with no perturbation."""
+        return self._share(sum(self.correct))
+
+    @property
+    def verified_accuracy(self) -> float:
+        """The share of samples proved robust."""
+        return self._share(self.counts[Status.VERIFIED])
+
+    @property
+    def adversarial_accuracy(self) -> float:
+        """The share of samples not falsified."""
+        return self._share(len(self.results) - self.counts[Status.FALSIFIED])
+
+    def _share(self, count: int) -> float:
+        return count / len(self.results) if self.results else math.nan
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {status}" for status, count in self.counts.items())
+        return (
+            f"Report({counts}; accuracy={self.accuracy:.1%}, verified_accuracy={self.verified_accuracy:.1%}, "
+            f"adversarial_accuracy={self.adversarial_accuracy:.1%})"
+        )
