@@ -33,6 +33,8 @@ class Tape:
     """Records nodes. `inputs` are tensors of the given shapes, laid end to end in value 0."""
 
     def __init__(self, shapes: Sequence[Sequence[int]]):
+        self._connections = 0
+        self.require_room(sum(map(math.prod, shapes)))
         ends = np.cumsum([0, *map(math.prod, shapes)])
         self.inputs = [
             Tensor(self, 0, np.arange(start, end).reshape(shape))
@@ -40,7 +42,13 @@ class Tape:
         ]
         self.nodes: list[Node] = []
         self.sizes = [int(ends[-1])]
-        self._connections = 0
+
+    def require_room(self, connections: int) -> None:
+        """Refuses the model if it cannot take this many more connections. Call it before allocating them."""
+        if self._connections + connections > MAX_CONNECTIONS:
+            raise UnsupportedModelError(
+                f"The model has more than the limit of {MAX_CONNECTIONS:,} connections. Use a smaller model or input."
+            )
 
     def record(self, node: Node, shape: Sequence[int]) -> Tensor:
         self.nodes.append(node)
@@ -50,11 +58,8 @@ class Tape:
     def matrix(self, source: int, index: np.ndarray, weights: ArrayLike) -> tuple[int, csr_array]:
         """A term of an `Affine`, with one row for each vector along the last axis: `weights . value[index]`."""
         index, weights = np.broadcast_arrays(index.astype(np.int32), np.asarray(weights, np.float64))
+        self.require_room(index.size)
         self._connections += index.size
-        if self._connections > MAX_CONNECTIONS:
-            raise UnsupportedModelError(
-                f"The model has more than the limit of {MAX_CONNECTIONS:,} connections. Use a smaller model or input."
-            )
         used = (index != ZERO) & (weights != 0)
         starts = np.r_[0, np.cumsum(used.sum(-1))].astype(np.int32)
         return source, csr_array((weights[used], index[used], starts), shape=(len(starts) - 1, self.sizes[source]))
@@ -89,6 +94,7 @@ class Tape:
     def combine(self, terms: Sequence[tuple[ArrayLike, Tensor]], bias: ArrayLike = 0) -> Tensor:
         """`bias + sum(factor * tensor for factor, tensor in terms)`, with broadcasting."""
         shape = np.broadcast_shapes(np.shape(bias), *(s for f, t in terms for s in (np.shape(f), t.shape)))
+        self.require_room(len(terms) * math.prod(shape))
         matrices = tuple(
             self.matrix(t.value, np.broadcast_to(t.index, shape)[..., None], np.asarray(f)[..., None]) for f, t in terms
         )
@@ -178,8 +184,12 @@ class Tensor:
         return self * 1
 
     def apply(self, function: str) -> Tensor:
-        """An activation: "relu", or a key of `SMOOTH`."""
-        return self.tape.record(Activation(self.whole().value, function), self.shape)
+        """An activation: "relu", or a key of `SMOOTH`. It acts on the value itself if the tensor holds all of it."""
+        size = self.tape.sizes[self.value]
+        uses = np.bincount(self.index.ravel() - ZERO, minlength=size + 1)
+        if not uses[1:].all() or (uses[0] and function != "relu"):
+            return (self * 1).apply(function)
+        return Tensor(self.tape, self.tape.record(Activation(self.value, function), (size,)).value, self.index)
 
     def softmax(self) -> Tensor:
         """The softmax along the last axis."""
