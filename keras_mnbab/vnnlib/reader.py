@@ -1,0 +1,124 @@
+"""From a VNN-LIB file to one query for each box of inputs. The file describes what is unsafe."""
+
+import math
+import os
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_mnbab import logic
+from keras_mnbab.logic import And, Clause, Formula, Inequality, Or, Question
+from keras_mnbab.query import Query
+from keras_mnbab.vnnlib import syntax
+from keras_mnbab.vnnlib.assertions import MINUS_ONE, ONE, read_formula
+from keras_mnbab.vnnlib.declarations import Declarations, read_declarations
+
+# Variables are numbered outputs first, so that an inequality over the outputs is a row of a case as it stands.
+# A box is `[lower, -upper]`, so that every bound raises one entry.
+Bound = tuple[int, int, float]
+
+
+class Property(NamedTuple):
+    """A VNN-LIB file. It holds, and the answer is `unsat`, if every one of its queries does."""
+
+    declared: Declarations
+    questions: tuple[Question, ...]
+
+    @property
+    def queries(self) -> tuple[Query, ...]:
+        return tuple(question.query for question in self.questions)
+
+
+def read(path: str | os.PathLike[str]) -> Property:
+    """Reads a VNN-LIB 1 or 2 file, gzipped if its name ends in `.gz`.
+
+    Raises:
+        ValueError: The file is malformed, unsupported or past a limit. The message starts with its path.
+    """
+    try:
+        return _read(syntax.parse(syntax.load(Path(path))))
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
+
+
+def _read(commands: list[syntax.Tree]) -> Property:
+    assertions, others = [], []
+    for command in commands:
+        match command:
+            case ["assert", body]:
+                assertions.append(body)
+            case _:
+                others.append(command)
+    declared = read_declarations(others)
+    inputs, outputs = declared.names(declared.inputs), declared.names(declared.outputs)
+    variables = {name: index for index, name in enumerate(outputs + inputs)}
+    formula = logic.join(And, [read_formula(body, variables) for body in assertions])
+    return Property(declared, _questions(formula.parts, inputs, len(outputs)))
+
+
+def _questions(conjuncts: Iterable[Formula], inputs: list[str], outputs: int) -> tuple[Question, ...]:
+    shared, rest = _separate(conjuncts, outputs)
+    groups: dict[frozenset[Bound], list[Clause]] = {}
+    for clause in logic.expand(And(rest)):
+        bounds, unsafe = _separate(clause, outputs)
+        groups.setdefault(frozenset(bounds), []).append(unsafe)
+    clauses = [clause for group in groups.values() for clause in group]
+    logic.require_at_most(logic.MAX_ENTRIES, 2 * len(groups) * len(inputs), "input bounds over all its boxes")
+
+    outer = _narrowed(np.full((2, len(inputs)), -np.inf), shared)
+    boxes = [_finite(_narrowed(outer, bounds), inputs) for bounds in groups]
+    if clauses and not any(clauses):
+        raise ValueError("The file asserts nothing about the outputs. Is it cut short?")
+    cases = iter(logic.to_cases(clauses, outputs))
+    questions = [
+        Question(Query(lower, upper, tuple(next(cases) for _ in group)), Or(tuple(map(And, group))))
+        for (lower, upper), group in zip(boxes, groups.values(), strict=True)
+    ]
+    inhabited = tuple(question for question in questions if np.all(question.query.lower <= question.query.upper))
+    if questions and not inhabited:
+        lower, upper = boxes[0]
+        index = np.argmax(lower > upper)
+        raise ValueError(f"{inputs[index]} has lower bound {lower[index]} above upper bound {upper[index]}.")
+    return inhabited
+
+
+def _separate(conjuncts: Iterable[Formula], outputs: int) -> tuple[list[Bound], tuple]:
+    """The conjuncts that bound an input, and the others."""
+    bounds, rest = [], []
+    for part in conjuncts:
+        if isinstance(part, Inequality) and max(part.terms) >= outputs:
+            bounds.append(_bound(part, outputs))
+        else:
+            rest.append(part)
+    return bounds, tuple(rest)
+
+
+def _bound(inequality: Inequality, outputs: int) -> Bound:
+    """Rounds inward, so that the box holds exactly the floats that satisfy the inequality."""
+    if len(inequality.terms) > 1:
+        raise ValueError("An input may be compared only with a constant, not with another input or an output.")
+    ((index, coefficient),) = inequality.terms.items()
+    plain = coefficient is ONE or coefficient is MINUS_ONE
+    exact = inequality.offset if plain else Fraction(inequality.offset) / abs(coefficient)
+    limit = -logic.round_down(-exact)
+    if inequality.strict and limit == exact:
+        limit = math.nextafter(limit, math.inf)
+    return int(coefficient.numerator > 0), index - outputs, limit
+
+
+def _narrowed(box: np.ndarray, bounds: Iterable[Bound]) -> np.ndarray:
+    box = box.copy()
+    if bounds:
+        sides, indices, limits = zip(*bounds, strict=True)
+        np.maximum.at(box, (sides, indices), limits)
+    return box
+
+
+def _finite(box: np.ndarray, inputs: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    if np.isinf(box).any():
+        side, index = np.argwhere(np.isinf(box))[0]
+        raise ValueError(f"{inputs[index]} has no {('lower', 'upper')[side]} bound. Every input needs both.")
+    return box[0], 0.0 - box[1]

@@ -1,0 +1,70 @@
+"""From a file to nested lists of words."""
+
+import gzip
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+MAX_CHARACTERS = 64_000_000
+MAX_DEPTH = 100
+
+Tree = str | list[Any]
+
+_COMMENT = re.compile(r";.*")
+_SPACED_INDEX = ((" [", "["), ("[ ", "["), (" ]", "]"), (" ,", ","), (", ", ","))
+
+
+def load(path: Path) -> str:
+    """The text of a file, unpacked if its name ends in `.gz`."""
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"Cannot unpack the file: {error}.") from None
+    if len(text) > MAX_CHARACTERS:
+        raise ValueError(f"The file has more than {MAX_CHARACTERS:,} characters, which is the limit.")
+    if "\0" in text:
+        raise ValueError("Expected VNN-LIB as UTF-8 text, or gzipped under a name that ends in .gz.")
+    return text
+
+
+def parse(text: str) -> list[Tree]:
+    """The commands of a file."""
+    commands: list[Tree] = []
+    enclosing: list[list[Tree]] = []
+    current = commands
+    for word in _words(text):
+        if word == "(":
+            if len(enclosing) == MAX_DEPTH:
+                raise ValueError(f"Parentheses nest more than {MAX_DEPTH} deep, which is the limit.")
+            enclosing.append(current)
+            current = []
+            enclosing[-1].append(current)
+        elif word != ")":
+            current.append(word)
+        elif enclosing:
+            current = enclosing.pop()
+        else:
+            raise ValueError(f"There is one ')' too many after {show(commands[-1]) if commands else 'the start'}.")
+    if enclosing:
+        raise ValueError(f"A ')' is missing from {show(commands[-1])}. Is the file cut short?")
+    return commands
+
+
+def _words(text: str) -> list[str]:
+    """Splits at spaces and parentheses, but keeps `X [0, 1]` together as `X[0,1]`."""
+    words = _COMMENT.sub("", text).replace("(", " ( ").replace(")", " ) ").split()
+    if "[" not in text:
+        return words
+    text = " ".join(words)
+    for spaced, tight in _SPACED_INDEX:
+        text = text.replace(spaced, tight)
+    return text.split()
+
+
+def show(tree: Tree) -> str:
+    """The start of `tree`, for an error message."""
+    text = tree if isinstance(tree, str) else f"({' '.join(map(show, tree[:8]))}{' ...' * (len(tree) > 8)})"
+    text = text if text.isprintable() else ascii(text)
+    return text if len(text) <= 80 else f"{text[:77]}..."
