@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NoReturn
 
+DEFAULT_TIMEOUT = 60.0
+"""Seconds for each property, unless the caller says otherwise."""
+
 TIMED_OUT = "timed out"
 """The `reason` of a result that more time might have decided."""
 
@@ -94,3 +97,11 @@ class Report:
             f"Report({counts}; accuracy={self.accuracy:.1%}, verified_accuracy={self.verified_accuracy:.1%}, "
             f"adversarial_accuracy={self.adversarial_accuracy:.1%})"
         )
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `Verifier.evaluate`. `report` holds the samples that were finished."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(f"stopped after {len(report.results)} samples")
+        self.report = report

@@ -17,10 +17,11 @@ def verdict(result: Result, version: int = 1) -> str:
     return "timeout" if version == 1 else "timed-out"
 
 
-def witness(declared: Declarations, inputs: np.ndarray, outputs: np.ndarray) -> str:
-    """The assignment that follows `sat`, from flat inputs and outputs. Each number reads back to the same float."""
+def witness(declared: Declarations, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> str:
+    """The assignment that follows `sat`, from an array for each input and output. Numbers read back exactly."""
     tensors = declared.inputs + declared.outputs
-    values = (np.format_float_positional(value, trim="0") for value in np.concatenate([inputs, outputs], dtype=float))
+    flat = np.concatenate(inputs + outputs, axis=None, dtype=np.float64)
+    values = (np.format_float_positional(value, trim="0") for value in flat)
     if declared.version == 1:
         pairs = (f"({name} {value})" for name, value in zip(declared.names(tensors), values, strict=True))
         return "(" + "\n ".join(pairs) + ")"

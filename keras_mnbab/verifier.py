@@ -1,0 +1,236 @@
+"""The class that users call."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from keras_mnbab import logic, robustness, specs, validation, vnnlib
+from keras_mnbab.backend.clock import Clock
+from keras_mnbab.errors import UnsupportedModelError
+from keras_mnbab.graph.model import Layout, Model, Source
+from keras_mnbab.graph.sources import load, open_source
+from keras_mnbab.query import Query
+from keras_mnbab.questions import answer_all
+from keras_mnbab.results import DEFAULT_TIMEOUT, Interrupted, Report, Result, Status
+from keras_mnbab.search.engine import Engine
+from keras_mnbab.search.options import Options
+
+if TYPE_CHECKING:
+    from keras_mnbab.search.branching import Branching
+
+_BATCH = 256
+_TRIAL_SIZE = 32
+
+
+class _Loaded(NamedTuple):
+    """The model as it was at one version of its weights, for one choice of input shapes."""
+
+    version: object
+    shapes: list[validation.Shape]
+    model: Model
+    engine: Engine
+
+
+class Verifier:
+    """Proves or refutes properties of one model.
+
+        verifier = Verifier(model)
+        result = verifier.verify(x, label, epsilon=0.01, clip=(0, 1))
+
+    Inputs and outputs never have a batch axis, except in `evaluate`. A model with several inputs takes a list or a
+    dict wherever one array would go. Each call answers for the weights that the model has at that moment.
+
+    Args:
+        model: A Keras model, or the path of a `.keras`, `.h5`, `.onnx` or `.tflite` file or of a SavedModel.
+        trusted: Allow loading the file to run code stored in it, such as a Lambda layer's.
+        attack: Search for counterexamples by gradient steps.
+        box_cuts: Tighten each neuron's relaxation with cuts over the box of its inputs.
+        tighten: Narrow neurons' bounds under the assumption that the property fails.
+        multi_neuron: Constrain small groups of neurons jointly.
+        hulls: How to find those constraints: "wrap" in closed form, or "cdd" exactly, with pycddlib.
+        branching: How to choose the neuron to split: "acs", "babsr", or a scoring object.
+        cost_adjusted: Weigh each split's score against its cost.
+        seed: Seeds every random choice.
+
+    Raises:
+        UnsupportedModelError: The model holds something that cannot be verified.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        trusted: bool = False,
+        attack: bool = Options.attack,
+        box_cuts: bool = Options.box_cuts,
+        tighten: bool = Options.tighten,
+        multi_neuron: bool = Options.multi_neuron,
+        hulls: str = Options.hulls,
+        branching: str | Branching = Options.branching,
+        cost_adjusted: bool = Options.cost_adjusted,
+        seed: int = Options.seed,
+    ) -> None:
+        self._options = Options(
+            attack=attack,
+            box_cuts=box_cuts,
+            tighten=tighten,
+            multi_neuron=multi_neuron,
+            hulls=hulls,
+            branching=branching,
+            cost_adjusted=cost_adjusted,
+            seed=seed,
+        )
+        self._source = open_source(model, trusted=trusted)
+        self._loaded: _Loaded | None = None
+        shapes = [tuple(size or _TRIAL_SIZE for size in shape) for shape in self.input_shapes.values()]
+        if any(None in shape for shape in self.input_shapes.values()):
+            _refuse_early(self._source, shapes)
+        else:
+            self._current(shapes)
+
+    @property
+    def input_shapes(self) -> dict[str, validation.OpenShape]:
+        """Each input's shape by name, in order. `None` is a size that is taken from the data."""
+        return self._source.input_shapes
+
+    def verify(self, x: Any, label: Any, epsilon: Any, clip: Any = None, timeout: float = DEFAULT_TIMEOUT) -> Result:
+        """Whether every input within `epsilon` of `x`, in each feature, is classified as `label`. A tie fails.
+
+        Args:
+            x: One sample.
+            label: A class index or a one-hot row; 0 or 1 for a model with a single output.
+            epsilon: One radius, or an array of them that broadcasts to the input. A radius of 0 fixes a feature.
+            clip: `(low, high)`, the range of valid inputs. Each end is a number, an array or None.
+            timeout: Seconds for the whole call, one-off tracing apart.
+
+        Returns:
+            A result whose bounds bracket the least, over the region, of the label's logit less the best other one.
+        """
+        clock, timeout = Clock(), validation.seconds(timeout)
+        loaded, near = self._neighbourhoods(x, label, epsilon, clip, batched=False)
+        result = loaded.engine.decide(next(near.queries()), timeout, clock.spent)
+        return _packed(result, loaded.model.inputs)
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any,
+        epsilon: Any,
+        clip: Any = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        progress: bool = False,
+    ) -> Report:
+        """`verify` for each sample along the first axis of `x` and `y`, with `timeout` seconds for each.
+
+        Raises:
+            Interrupted: On Ctrl-C. It is a `KeyboardInterrupt` whose `report` holds the finished samples.
+        """
+        timeout = validation.seconds(timeout)
+        loaded, near = self._neighbourhoods(x, y, epsilon, clip, batched=True)
+        batches = (loaded.engine.logits(near.x[start : start + _BATCH]) for start in range(0, len(near.x), _BATCH))
+        correct = tuple(map(robustness.is_correct, np.concatenate(list(batches)), near.labels))
+        results: list[Result] = []
+        with tqdm(total=len(near.x), unit="sample", disable=not progress) as bar:
+            counts = dict.fromkeys(map(str, Status), 0)
+            try:
+                for result in loaded.engine.decide_all(near.queries(), timeout):
+                    results.append(_packed(result, loaded.model.inputs))
+                    counts[result.status] += 1
+                    bar.set_postfix(counts, refresh=False)
+                    bar.update()
+            except KeyboardInterrupt:
+                raise Interrupted(Report(tuple(results), correct[: len(results)])) from None
+        return Report(tuple(results), correct)
+
+    def prove(
+        self, lower: Any, upper: Any, condition: Callable[[Any], Any], timeout: float = DEFAULT_TIMEOUT
+    ) -> Result:
+        """Whether `condition` holds of the model's outputs for every input with `lower <= x <= upper`.
+
+            verifier.prove(lower, upper, lambda y: (y[0] > y[1]) & (2 * y[2] - y[3] < 5))
+
+        `condition` receives the real outputs, so probabilities after a softmax, as symbolic arrays in the model's own
+        structure. It returns linear comparisons joined by `&`, `|` and `~`. If that is an array, all of it must hold.
+        """
+        clock, timeout = Clock(), validation.seconds(timeout)
+        loaded, box = self._box(lower, upper)
+        unsafe = specs.unsafe_formula(condition, loaded.model.outputs)
+        query = Query(*box, logic.to_cases(logic.expand(unsafe), loaded.model.outputs.size))
+        return _answer(loaded, [logic.Question(query, unsafe)], timeout, clock)
+
+    def verify_vnnlib(self, path: str | os.PathLike[str] | vnnlib.Property, timeout: float = DEFAULT_TIMEOUT) -> Result:
+        """Decides a VNN-LIB 1 or 2 file, or one already read. Verified is `unsat`, and falsified is `sat`."""
+        clock, timeout = Clock(), validation.seconds(timeout)
+        spec = path if isinstance(path, vnnlib.Property) else vnnlib.read(path)
+        loaded = self._current(vnnlib.input_shapes(spec.declared, self.input_shapes))
+        vnnlib.check_outputs(spec.declared, loaded.model.outputs)
+        return _answer(loaded, spec.questions, timeout, clock)
+
+    def output_bounds(self, lower: Any, upper: Any, timeout: float = 0) -> tuple[Any, Any]:
+        """`(low, high)`, in the outputs' shape, that hold in exact arithmetic for all `lower <= x <= upper`.
+
+        By default there is no branching. With seconds to spend, the bounds close in on the exact range.
+        """
+        timeout = validation.seconds(timeout)
+        loaded, box = self._box(lower, upper)
+        low, high = loaded.engine.output_bounds(*box, timeout)
+        outputs = loaded.model.outputs
+        return outputs.pack(outputs.split(low)), outputs.pack(outputs.split(high))
+
+    def predict(self, x: Any) -> Any:
+        """The model's own outputs for one sample, such as a counterexample, in the model's own runtime."""
+        loaded, samples = self._samples(x, batched=False)
+        return _pack(loaded.model.run(validation.flatten(samples))[0], loaded.model.outputs)
+
+    def _current(self, shapes: list[validation.Shape]) -> _Loaded:
+        version = self._source.version()
+        if self._loaded is None or self._loaded.shapes != shapes or self._loaded.version != version:
+            model = load(self._source, shapes)
+            self._loaded = _Loaded(version, shapes, model, Engine(model, self._options))
+        return self._loaded
+
+    def _samples(self, x: Any, *, batched: bool) -> tuple[_Loaded, list[np.ndarray]]:
+        samples = validation.samples(x, self.input_shapes, batched=batched)
+        return self._current([array.shape[1:] for array in samples]), samples
+
+    def _neighbourhoods(
+        self, x: Any, y: Any, epsilon: Any, clip: Any, *, batched: bool
+    ) -> tuple[_Loaded, robustness.Neighbourhoods]:
+        loaded, samples = self._samples(x, batched=batched)
+        return loaded, robustness.Neighbourhoods.checked(loaded.model, samples, y, epsilon, clip, batched=batched)
+
+    def _box(self, lower: Any, upper: Any) -> tuple[_Loaded, tuple[np.ndarray, np.ndarray]]:
+        loaded = self._current(validation.box_shapes(lower, upper, self.input_shapes))
+        return loaded, validation.box(lower, upper, loaded.model.inputs)
+
+
+def _refuse_early(source: Source, shapes: Sequence[validation.Shape]) -> None:
+    """Reads a model with open sizes at a trial size, so that an unsupported layer shows before there is data."""
+    try:
+        source.read(shapes)
+    except UnsupportedModelError:
+        raise
+    except ValueError:
+        pass  # The trial size does not suit this model. It is read again at the data's size.
+
+
+def _answer(loaded: _Loaded, questions: Sequence[logic.Question], timeout: float, clock: Clock) -> Result:
+    result = answer_all(loaded.engine, loaded.model, questions, timeout, clock.spent)
+    return _packed(result, loaded.model.inputs)
+
+
+def _packed(result: Result, inputs: Layout) -> Result:
+    if result.counterexample is None:
+        return result
+    return replace(result, counterexample=_pack(result.counterexample, inputs))
+
+
+def _pack(flat: np.ndarray, layout: Layout) -> Any:
+    return layout.pack([part.astype(port.dtype) for part, port in zip(layout.split(flat), layout.ports, strict=True)])
