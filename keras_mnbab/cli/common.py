@@ -1,0 +1,92 @@
+"""What the commands share: the verifier's options, numbers, and quiet libraries."""
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import fields
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NoReturn
+
+from keras_mnbab.results import DEFAULT_TIMEOUT
+from keras_mnbab.search.options import BRANCHINGS, HULLS, Options
+
+MODEL_HELP = "a .keras, .h5, .onnx or .tflite file, or a SavedModel directory"
+
+_SWITCHES = {
+    "attack": "search for counterexamples by gradient steps",
+    "box-cuts": "tighten each neuron's relaxation with box cuts",
+    "tighten": "narrow neurons' bounds, assuming that the property fails",
+    "multi-neuron": "constrain small groups of neurons jointly",
+    "cost-adjusted": "weigh each split's score against its cost",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line."""
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}. See {self.prog} --help.\n")
+
+
+def number(text: str) -> float:
+    """A decimal, or a fraction such as 1/255."""
+    try:
+        return float(Fraction(*map(Fraction, text.split("/", 1)))) if "/" in text else float(text)
+    except (ValueError, ArithmeticError):
+        raise argparse.ArgumentTypeError(f"expected a number such as 0.01 or 1/255, not {text!r}") from None
+
+
+def add_search_arguments(parser: argparse.ArgumentParser) -> None:
+    """`--timeout`, and a flag for each of the verifier's options."""
+    group = parser.add_argument_group("search")
+
+    def add(name: str, text: str, **details: Any) -> None:
+        details.setdefault("default", getattr(Options, name.replace("-", "_"), None))
+        group.add_argument(f"--{name}", help=f"{text} (default: %(default)s)", **details)
+
+    add("timeout", "time for each sample or property", type=number, default=DEFAULT_TIMEOUT, metavar="SECONDS")
+    for name, text in _SWITCHES.items():
+        add(name, text, action=argparse.BooleanOptionalAction)
+    add("hulls", "find multi-neuron constraints in closed form, or exactly with pycddlib", choices=HULLS)
+    add("branching", "the score that picks the neuron to split", choices=BRANCHINGS)
+    add("seed", "seeds every random choice", type=int)
+
+
+def add_verifier_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trusted", action="store_true", help="let the model file run code, such as a Lambda layer's")
+    add_search_arguments(parser)
+
+
+def search_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `Verifier`."""
+    return {field.name: getattr(arguments, field.name) for field in fields(Options)}
+
+
+@contextmanager
+def silence_libraries() -> Iterator[None]:
+    """Hides the logs and warnings of TensorFlow and its kin. Enter it before they are imported."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), _only_python_on_stderr():
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+@contextmanager
+def _only_python_on_stderr() -> Iterator[None]:
+    """TensorFlow's native code writes to descriptor 2 before it reads its log level, so that goes nowhere."""
+    sys.stderr.flush()
+    with os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace") as real, redirect_stderr(real):
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 2)
