@@ -17,10 +17,11 @@ class Query(NamedTuple):
     """The property holds if no input with `lower <= x <= upper` meets any of `cases`.
 
     Its margin at a point is the least, over the cases, of the case's largest row. With `logits`, the rows read
-    each output before its softmax or sigmoid head, if it has one.
+    each output before its softmax or sigmoid head, if it has one. `start` is a point of the box to try first.
     """
 
     lower: np.ndarray  # [inputs], finite, float64
     upper: np.ndarray
     cases: tuple[Case, ...]
     logits: bool = False
+    start: np.ndarray | None = None

@@ -1,0 +1,172 @@
+"""From a network and a box to the condensed system, one layer at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from keras_mnbab.backend import NUMPY, Clock
+from keras_mnbab.bounds.matrices import Dense, narrowed, sparse, used_columns
+from keras_mnbab.bounds.network import Layer, Network
+from keras_mnbab.bounds.relaxations import Interval, band, bent, chord_slope, extent, image
+from keras_mnbab.bounds.rounding import share
+from keras_mnbab.bounds.system import Block, Forms, Neurons, System
+
+Refine = Callable[[System, Forms, Interval, Layer, np.ndarray], Interval]
+
+
+class Condensed(NamedTuple):
+    box: Interval  # [inputs, 1]
+    system: System
+    outputs: Forms
+    layers: list[Interval]  # bounds on the input of every activation
+
+    def inputs_at(self, xi: np.ndarray) -> np.ndarray:
+        """The network's inputs `[inputs, B]` for generators `[N, B]`."""
+        lower, upper = self.box
+        x = np.repeat((lower + upper) / 2, xi.shape[1], axis=1)
+        free = (lower < upper)[:, 0]
+        x[free] += (upper - lower)[free] / 2 * xi
+        return np.clip(x, lower, upper)
+
+
+class _Value(NamedTuple):
+    forms: Forms
+    reach: np.ndarray  # at least |center| + the sum of |rows|
+    lo: np.ndarray
+    hi: np.ndarray
+
+
+def condense(
+    network: Network,
+    box: Interval,
+    clock: Clock,
+    refine: Refine | None = None,
+    known: Sequence[Interval] | None = None,
+    extend: Callable[[System], System] | None = None,
+) -> Condensed:
+    """Push the generators forward, giving each neuron that stays unstable a new one.
+
+    `refine` narrows a layer's unstable neurons with the system so far, and `extend` may add constraints to the
+    system after each layer. The result holds wherever the `known` bounds do.
+    """
+    free = np.flatnonzero(box[0] < box[1])
+    system = System(len(free), network.depth)
+    width = 2 * sum(network.widths)
+    reach = np.maximum(-box[0], box[1])
+    rows = _symbols(free, (box[1] - box[0])[free, 0] / 2, 0, (network.inputs, width))
+    values = [_Value(Forms((box[0] + box[1]) / 2, rows, share(0) * reach), reach, *box)]
+    layers = []
+    for k, layer in enumerate(network.layers):
+        forms, radius, (lo, hi) = _affine(layer, values, known[k] if known else None, clock)
+        index = np.flatnonzero(bent(layer.function, lo, hi))
+        if refine and system.blocks and len(index):
+            unstable = _settled(Forms(*(field[index] for field in forms)))
+            lo[index], hi[index] = refine(system, unstable, (lo[index], hi[index]), layer, index)
+        layers.append((lo, hi))
+        value, block = _activate(k, layer, forms, radius, (lo, hi), system.inputs + system.size)
+        values.append(_with_error_symbols(value, width // 2 + sum(network.widths[: k + 1])))
+        if block.rows.shape[0]:
+            system = replace(system, blocks=(*system.blocks, block))
+            system = extend(system) if extend else system
+    return Condensed(box, system, _settled(forms), layers)
+
+
+def _symbols(index: np.ndarray, sizes: np.ndarray, first: int, shape: tuple[int, int]) -> csr_array:
+    return csr_array((sizes, (index.astype(np.int32), np.arange(first, first + len(index), dtype=np.int32))), shape)
+
+
+def _with_error_symbols(value: _Value, first: int) -> _Value:
+    """Turn rounding errors that have grown into generators of their own, in the second half of the columns.
+
+    As intervals, errors grow with the absolute weights of every layer, which deep networks cannot afford.
+    """
+    center, rows, error = value.forms
+    if error.sum() <= 1e-9 * value.reach.sum():
+        return value
+    index = np.flatnonzero(error)
+    rows = rows + _symbols(index, error[index, 0], first, rows.shape)
+    return value._replace(forms=Forms(center, rows, 0 * error), reach=value.reach + error)
+
+
+def _settled(forms: Forms) -> Forms:
+    """The same values, with any generators that stand for rounding errors summed into `error` again."""
+    half = forms.rows.shape[1] // 2
+    if forms.rows.indices.max(initial=0) < half:
+        return forms
+    error = (forms.error + abs(forms.rows[:, half:]).sum(1)[:, None]) * (1 + share(half))
+    rows = forms.rows[:, :half]
+    rows.resize(forms.rows.shape)
+    return Forms(forms.center, rows, error)
+
+
+def _scaled(rows: csr_array, factors: np.ndarray) -> csr_array:
+    return csr_array((rows.data * np.repeat(factors, np.diff(rows.indptr)), rows.indices, rows.indptr), rows.shape)
+
+
+def _affine(layer: Layer, values: list[_Value], known: Interval | None, clock: Clock) -> tuple[Forms, np.ndarray, Interval]:
+    """The layer's sums, how far they can be from their centres, and the bounds that come for free."""
+    centers, errors, reaches, los, his = (
+        layer.read(field) for field in zip(*((v.forms.center, v.forms.error, *v[1:]) for v in values), strict=True)
+    )
+    rounding = share(layer.terms)
+    center, middle = np.hsplit(layer.weights.times(NUMPY, np.c_[centers, (los + his) / 2]) + layer.bias, 2)
+    spreads = np.c_[errors + rounding * reaches, (his - los) / 2 + rounding * np.maximum(-los, his)]
+    error, spread = np.hsplit(layer.sizes.times(NUMPY, spreads) + rounding * layer.bias_size, 2)
+    lo, hi = middle - spread, middle + spread
+    if known:
+        lo, hi = np.fmax(lo, known[0]), np.fmin(hi, known[1])
+
+    source = vstack([values[s].forms.rows for s in layer.sources], format="csr") if layer.sources[1:] else None
+    source = values[layer.sources[0]].forms.rows if source is None else source
+    radius, pieces, order = np.zeros_like(center), [], []
+    for weights, own, read in _tiles(layer):
+        clock.check()
+        live = hi[own, 0] > 0 if layer.function == "relu" else np.ones(len(own), bool)
+        picked = source[read]
+        used = used_columns(picked)
+        block = np.zeros((len(own), len(used)))
+        block[live] = weights[live] @ narrowed(picked, used).toarray()
+        radius[own] = (np.abs(block).sum(1, keepdims=True) + error[own]) * (1 + share(len(used)))
+        hi[own[live]] = np.fmin(hi[own[live]], (center[own] + radius[own])[live])
+        lo[own[live]] = np.fmax(lo[own[live]], (center[own] - radius[own])[live])
+        if layer.function == "relu":
+            block[hi[own, 0] <= 0] = 0
+        pieces.append(sparse(block, used, source.shape[1]))
+        order.append(own)
+    rows = pieces[0] if len(pieces) == 1 else vstack(pieces, format="csr")[np.argsort(np.concatenate(order))]
+    return Forms(center, rows, error), radius, (lo, hi)
+
+
+def _tiles(layer: Layer) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each tile's weights, its rows and its columns."""
+    weights = layer.weights
+    if isinstance(weights, Dense):
+        return [(weights.values, *map(np.arange, weights.values.shape))]
+    counts = np.bincount(weights.places // weights.rows.shape[1])
+    return [(v[:n], rows[:n], read) for v, rows, read, n in zip(*weights[:3], counts, strict=True)]
+
+
+def _activate(k: int, layer: Layer, forms: Forms, radius: np.ndarray, bounds: Interval, first: int) -> tuple[_Value, Block]:
+    """Fit the activation into a band around a line. A band wider than rounding gets a generator."""
+    function, (lo, hi) = layer.function, bounds
+    slope = chord_slope(function, lo, hi)
+    low, high = band(function, slope, lo, hi)
+    size = extent(function, lo, hi)
+    is_bent = bent(function, lo, hi)
+    middle, half = (low + high) / 2, (high - low) / 2 + share(0) * size * (is_bent | (function not in ("relu", "linear")))
+    symbolic = is_bent & (half > share(1000) * size)
+    index = np.flatnonzero(symbolic)
+    own, scale = _settled(Forms(*(field[index] for field in forms))), radius[index]
+    fields = slope, middle, half, size * (1 + radius / np.where(symbolic, np.maximum(-lo, hi), 1)), lo, hi, layer.bias
+    neurons = Neurons(own.center, scale, own.error / scale, *(x[index] for x in fields), index, layer.positions[index])
+    block = Block(k, function, _scaled(own.rows, 1 / scale[:, 0]), neurons)
+
+    rows = _scaled(forms.rows, slope[:, 0]) + _symbols(index, half[index, 0], first, forms.rows.shape)
+    reach = np.abs(slope) * (np.abs(forms.center) + radius) + np.abs(middle) + half
+    error = np.abs(slope) * forms.error + half * ~symbolic + share(0) * reach
+    low, high = image(function, lo, hi)
+    slack = share(0) * size
+    return _Value(Forms(slope * forms.center + middle, rows, error), reach, low - slack, high + slack), block

@@ -1,0 +1,74 @@
+"""Multi-neuron constraints: which ReLUs to group, their octahedra, and the rows that the system gets."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from keras_mnbab.backend import Clock
+from keras_mnbab.bounds.hulls import DIRECTIONS, Hull
+from keras_mnbab.bounds.matrices import narrowed, used_columns
+from keras_mnbab.bounds.relaxations import Interval
+from keras_mnbab.bounds.rounding import share
+from keras_mnbab.bounds.system import Constraints, System
+
+
+def choose_groups(system: System, leaders: np.ndarray, weight: np.ndarray, each: int = 1) -> np.ndarray:
+    """`[groups, 3]`: each leader, `each` times, with two of the neurons that weigh most and are most parallel to it."""
+    pool = np.argsort(-weight)[: min(np.count_nonzero(weight > 0), 1024)]
+    each = min(each, (len(pool) - 1) // 2)
+    if each < 1:
+        return np.zeros((0, 3), int)
+    rows = system.rows[np.r_[leaders, pool]]
+    rows = narrowed(rows, used_columns(rows)).astype(np.float32).toarray()
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30
+    affinity = (rows[: len(leaders)] @ rows[len(leaders) :].T) ** 4 * weight[pool]
+    affinity[leaders[:, None] == pool] = -1
+    partners = pool[np.argsort(-affinity, axis=1)[:, : 2 * each]].reshape(-1, 2)
+    return np.unique(np.sort(np.c_[np.repeat(leaders, each), partners], axis=1), axis=0)
+
+
+def octahedra(
+    system: System, groups: np.ndarray, bounds: Interval, lowest: Callable[[csr_array], np.ndarray]
+) -> np.ndarray:
+    """Floors `[groups, 26]` for the inputs over their widths. `lowest` bounds `[B, U] @ z` from below."""
+    neurons = system.neurons
+    width = (neurons.hi - neurons.lo)[:, 0]
+    signed = (DIRECTIONS * (groups[:, None] + 1)).astype(int).reshape(-1, 3)
+    signed = np.take_along_axis(signed, np.argsort(np.abs(signed), axis=1), axis=1)
+    distinct, back = np.unique(signed, axis=0, return_inverse=True)  # groups that share a pair share its faces
+    members = np.maximum(np.abs(distinct) - 1, 0)
+    weights = np.sign(distinct) / width[members]
+    on_z, centers = weights * neurons.radius[members, 0], weights * neurons.center[members, 0]
+    seeds = csr_array((on_z.ravel(), members.ravel(), np.arange(len(members) + 1) * 3), (len(members), system.size))
+    seeds.eliminate_zeros()
+    floors = lowest(seeds) + centers.sum(1) - share(0) * (np.abs(on_z) + np.abs(centers)).sum(1)
+    lo, hi = (side[groups, 0] / width[groups] for side in bounds)
+    return np.c_[floors[back].reshape(len(groups), -1), lo, -hi]
+
+
+def constraints_of(system: System, groups: np.ndarray, floors: np.ndarray, hull: Hull, clock: Clock) -> Constraints:
+    """Every row of every group's hull, in terms of `z` and `eta`."""
+    found = []
+    for own in floors:
+        clock.check()
+        found.append(hull(own))
+    members, rows = np.repeat(groups, list(map(len, found)), axis=0), np.vstack(found)
+    center, radius, _, slope, middle, half, _, lo, hi = (field[members, 0] for field in system.neurons[:9])
+    a, b = rows[:, :3] / (hi - lo), rows[:, 3:6] / (hi - lo)
+    rounding = share(0) * (np.abs(a) + np.abs(b)) * (np.abs(center) + radius + middle + half)
+    limits = rows[:, 6] + (rounding - (a + b * slope) * center - b * middle).sum(1)
+    return Constraints(members, (a + b * slope) * radius, b * half, limits)
+
+
+def violations(constraints: Constraints, z: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    members, on_z, on_eta, limits = constraints
+    return (on_z * z[members] + on_eta * eta[members]).sum(1) - limits
+
+
+def best_of_each_group(constraints: Constraints, merit: np.ndarray, count: int) -> Constraints:
+    """At most `count` rows of each group, of those whose `merit` is positive."""
+    _, group = np.unique(constraints.members, axis=0, return_inverse=True)
+    order = np.lexsort((-merit, group))
+    rank = np.arange(len(order)) - np.searchsorted(group[order], group[order])
+    return constraints.take(order[(rank < count) & (merit[order] > 0)])

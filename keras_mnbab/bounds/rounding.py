@@ -1,0 +1,42 @@
+"""Two allowances for rounding: for our own float64 arithmetic, and for the model's."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from keras_mnbab.backend import NUMPY
+from keras_mnbab.bounds.network import Network
+from keras_mnbab.bounds.relaxations import Interval, image
+from keras_mnbab.graph.smooth import SMOOTH
+
+EPSILON = float(np.finfo(np.float64).eps)
+NOISE_FACTOR = 2.0
+
+
+def share(roundings: int) -> float:
+    """Twice the most that a sum of products can be off after so many roundings, as a share of its unsigned terms."""
+    return (roundings + 32) * EPSILON
+
+
+def model_noise(network: Network, box: Interval, layers: Sequence[Interval]) -> np.ndarray:
+    """An estimate `[outputs, boxes]` of how far the model's own rounding can move each output.
+
+    `layers` bounds each activation's input. Every sum is taken to be off by one machine epsilon of its unsigned
+    terms, and these errors travel forward independently, through every neuron that is or could become live.
+    """
+    magnitudes, variances = [np.maximum(-box[0], box[1])], [np.zeros_like(box[0])]
+    for layer, (lo, hi) in zip(network.layers, layers, strict=True):
+        own = network.precision * layer.magnitude(magnitudes)
+        variance = layer.squares.times(NUMPY, layer.read(variances)) + own**2
+        noise = NOISE_FACTOR * np.sqrt(variance)
+        low, high = image(layer.function, lo, hi)
+        magnitudes.append(np.maximum(-low, high))
+        variances.append(variance * _steepest(layer.function, lo - noise, hi + noise) ** 2)
+    return noise
+
+
+def _steepest(function: str, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
+    if function in SMOOTH:
+        smooth = SMOOTH[function]
+        return np.max([np.abs(smooth.slope(np.clip(z, lo, hi))) for z in (lo, hi, *smooth.bends)], axis=0)
+    return (hi > 0) | (function == "linear")

@@ -1,0 +1,1 @@
+"""How boxes are attacked and split."""

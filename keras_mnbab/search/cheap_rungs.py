@@ -1,0 +1,59 @@
+"""What is tried first, for many inquiries on one network at once: DeepPoly, and the attack."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from keras_mnbab.backend import Clock
+from keras_mnbab.bounds.deeppoly import DeepPoly
+from keras_mnbab.bounds.network import Network
+from keras_mnbab.bounds.rounding import model_noise
+from keras_mnbab.bounds.solver import side_by_side
+from keras_mnbab.search.attack import Attack
+from keras_mnbab.search.inquiry import Falsified, Inquiry
+from keras_mnbab.search.subproblems import take
+
+RIVALS = 12
+"""The attack aims at no more cases than this."""
+
+
+def is_light(network: Network) -> bool:
+    """Whether back-substituting every neuron through the layers is quicker than condensing."""
+    return network.work * sum(network.widths[2:]) < 2**30
+
+
+def bound_all(inquiries: Sequence[Inquiry], substitute: bool, clock: Clock) -> None:
+    if not inquiries:
+        return
+    network, box = inquiries[0].network, side_by_side([inquiry.box for inquiry in inquiries])
+    poly = DeepPoly(network, box, clock, substitute=substitute)
+    rows = np.zeros((network.widths[-1], max(len(inquiry.rows) for inquiry in inquiries), len(inquiries)))
+    for i, inquiry in enumerate(inquiries):
+        rows[:, : len(inquiry.rows), i] = inquiry.rows.T
+    least, noise = poly.planes(rows).least, model_noise(network, box, poly.layers)
+    for i, inquiry in enumerate(inquiries):
+        inquiry.layers = take(tuple(poly.layers), slice(i, i + 1))
+        inquiry.bound_rows(least[: len(inquiry.rows), i] + inquiry.offsets[:, 0], noise[:, i, None])
+
+
+def attack_all(
+    inquiries: Sequence[Inquiry], attack: Attack, starts: int, steps: int, rng: np.random.Generator, clock: Clock
+) -> None:
+    """Descend from so many random points for each open case that is nearest to failing."""
+    if not inquiries:
+        return
+    aims, width = [], max(inquiry.members.shape[1] for inquiry in inquiries)
+    for inquiry in inquiries:
+        cases = inquiry.open
+        cases = cases[np.argsort(inquiry.upper[cases], kind="stable")[:RIVALS]]
+        members = inquiry.members[np.repeat(cases, starts)][:, np.arange(width) % inquiry.members.shape[1]]
+        box = tuple(np.repeat(side, len(members), axis=1) for side in inquiry.box)
+        aims.append((box, inquiry.rows[members].T, inquiry.offsets[members, 0].T))
+    (lower, upper), rows, offsets = side_by_side(aims)
+    x = lower + (upper - lower) * rng.random(lower.shape)
+    x, _ = attack.descend(x, (lower, upper), rows, offsets, np.geomspace(0.5, 0.2 / steps, steps), clock)
+    ends = np.cumsum([aim[2].shape[1] for aim in aims])
+    for inquiry, points in zip(inquiries, np.split(x, ends[:-1], axis=1), strict=True):
+        with suppress(Falsified):
+            inquiry.offer(points)

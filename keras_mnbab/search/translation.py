@@ -1,0 +1,99 @@
+"""A query about a model's real outputs, as a query about the network that is cheapest to bound."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit, logsumexp
+
+from keras_mnbab.bounds.network import Network, lower
+from keras_mnbab.bounds.relaxations import Interval
+from keras_mnbab.bounds.rounding import NOISE_FACTOR
+from keras_mnbab.graph.heads import NO_HEAD, SIGMOID, find_heads, without_softmax
+from keras_mnbab.graph.model import Model
+from keras_mnbab.graph.nodes import Graph
+from keras_mnbab.query import Case, Query
+
+
+class Row(NamedTuple):
+    """A row over the logits with the same sign as one over the real outputs."""
+
+    row: np.ndarray
+    offset: float
+    noise: float  # what the head's own rounding adds, in logits
+    real: Callable[[float, Interval], float]  # from its lower bound, and bounds on the logits, to the real row's
+
+
+class Translation(NamedTuple):
+    network: Network
+    cases: list[Case]
+    rows: list[Row]  # of all cases, in order
+
+
+class Networks:
+    """A model with and without its heads, each lowered when it is first needed."""
+
+    def __init__(self, model: Model):
+        self.model = model
+        self.logit_graph, self.kinds, self.whole = find_heads(model.graph)
+
+    @cached_property
+    def logits(self) -> Network:
+        return self._lowered(self.logit_graph)
+
+    @cached_property
+    def real(self) -> Network:
+        return self.logits if (self.kinds == NO_HEAD).all() else self._lowered(self.model.graph)
+
+    def _lowered(self, graph: Graph) -> Network:
+        return lower(without_softmax(graph), [port.shape for port in self.model.inputs.ports], self.model.precision)
+
+    def translate(self, query: Query) -> Translation:
+        pairs = [pair for case in query.cases for pair in zip(case.rows, case.offsets, strict=True)]
+        rows = [self._as_is(*pair) if query.logits else self._on_logits(*pair) for pair in pairs]
+        found = [row for row in rows if row]
+        if len(found) < len(rows):
+            return Translation(self.real, list(query.cases), [Row(*pair, 0.0, _same) for pair in pairs])
+        ends = np.cumsum([len(case.offsets) for case in query.cases])
+        cases = [
+            Case(np.array([r.row for r in own]), np.array([r.offset for r in own]), case.strict)
+            for case, end in zip(query.cases, ends, strict=True)
+            for own in [found[end - len(case.offsets) : end]]
+        ]
+        return Translation(self.logits, cases, found)
+
+    def _as_is(self, row: np.ndarray, offset: float) -> Row:
+        return Row(row, offset, self._head_noise * np.abs(row[self.kinds != NO_HEAD]).sum(), _same)
+
+    @property
+    def _head_noise(self) -> float:
+        return NOISE_FACTOR * self.model.precision
+
+    def _on_logits(self, row: np.ndarray, offset: float) -> Row | None:
+        used = np.flatnonzero(row)
+        kinds, size = set(self.kinds[used].tolist()), np.abs(row).max()
+        if kinds <= {NO_HEAD}:
+            return Row(row, offset, 0.0, _same)
+        if len(used) == 2 and len(kinds) == 1 and offset == 0 and row.sum() == 0:
+            group = self.kinds == self.kinds[used[0]]
+            complete = SIGMOID not in kinds and self.whole
+
+            def difference(bound: float, logits: Interval) -> float:
+                if bound < 0 or not complete:
+                    return size * min(np.tanh(bound / 2), 0)
+                return size * -np.expm1(-bound) * np.exp(logits[0][row.argmax(), 0] - logsumexp(logits[1][group]))
+
+            return Row(row / size, 0.0, 2 * self._head_noise, difference)
+        if len(used) == 1 and kinds == {SIGMOID} and 0 < (level := -offset / row.sum()) < 1:
+            sign = np.sign(row.sum())
+
+            def excess(bound: float, _: Interval) -> float:
+                return row.sum() * expit(logit(level) + sign * bound) + offset
+
+            return Row(row / size, -sign * logit(level), self._head_noise * (1 / (1 - level) + abs(logit(level))), excess)
+        return None
+
+
+def _same(bound: float, _: Interval) -> float:
+    return bound

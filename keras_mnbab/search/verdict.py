@@ -1,0 +1,102 @@
+"""An inquiry that ends in a verdict on a property."""
+
+import numpy as np
+
+from keras_mnbab.backend import Clock
+from keras_mnbab.bounds.deeppoly import DeepPoly
+from keras_mnbab.bounds.rounding import model_noise, share
+from keras_mnbab.graph.heads import SIGMOID
+from keras_mnbab.query import Query
+from keras_mnbab.results import Result, Status
+from keras_mnbab.search.inquiry import Falsified, Inquiry
+from keras_mnbab.search.translation import Networks
+from keras_mnbab.search.witness import inner_box, meets, nearest
+
+ROUNDING = "rounding cannot tell: the worst margin is too close to zero for the model's precision"
+REPLAYS = 8
+"""After this many points that the model does not fail on, only a worse one is worth running it for."""
+
+
+class Verdict(Inquiry):
+    """A proof must clear the model's own rounding noise.
+
+    Once a point is found that does not clear it, no proof can. The levels then drop below zero, and the search
+    goes on only where a counterexample is sure to replay.
+    """
+
+    def __init__(self, networks: Networks, query: Query):
+        self.networks, self.query = networks, query
+        network, cases, self._translated = networks.translate(query)
+        self._inner = inner_box(networks.model.inputs, query.lower, query.upper)
+        box = np.minimum(query.lower, self._inner[0])[:, None], np.maximum(query.upper, self._inner[1])[:, None]
+        super().__init__(network, box, cases)
+        self._head_noise = np.array([row.noise for row in self._translated])[:, None]
+        self.start = (box[0] + box[1]) / 2 if query.start is None else query.start[:, None]
+        self._least, self._best = np.inf, np.zeros(0)
+        self._counterexample: np.ndarray | None = None
+        self._replayed: list[float] = []
+        self._in_doubt = False
+
+    def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
+        noise = np.nan_to_num(self.noise if noise is None else noise, nan=1e300, posinf=1e300)
+        levels = np.abs(self.rows) @ noise + self._head_noise + share(0) * np.abs(self.offsets)
+        return -levels if self._in_doubt else levels
+
+    def offer(self, points: np.ndarray) -> None:
+        if not len(self.members) or not points.shape[1]:
+            return
+        if points.shape[1] > 1:
+            points = points[:, [self.margins(self.network(points)).min(0).argmin()]]
+        exact = np.clip(points[:, 0], self.query.lower, self.query.upper)
+        pair = np.c_[exact, np.clip(nearest(self.networks.model.inputs, exact), *self._inner)]
+        outputs = self.network(pair)
+        margins = self.margins(outputs).min(0)
+        inside = ((pair.T >= self.query.lower) & (pair.T <= self.query.upper)).all(1)
+        for point, margin in zip(pair.T[inside], margins[inside], strict=True):
+            if margin < self._least:
+                self._least, self._best = margin, point
+        is_new = margins[1] < min(self._replayed, default=np.inf) or len(self._replayed) < REPLAYS
+        if is_new and self._is_near_failing(pair, outputs):
+            self._replayed.append(margins[1])
+            self._replay(pair[:, 1])
+            self._in_doubt = True
+
+    def _is_near_failing(self, points: np.ndarray, outputs: np.ndarray) -> bool:
+        def within(noise: np.ndarray) -> bool:
+            return bool((self.rows @ outputs + self.offsets <= np.abs(self.levels(noise)))[self.members].all(1).any())
+
+        if (certain := within(0 * outputs)) or not within(self.noise):
+            return certain
+        layers = DeepPoly(self.network, (points, points), Clock(), substitute=False).layers
+        return within(model_noise(self.network, (points, points), layers))
+
+    def _replay(self, x: np.ndarray) -> None:
+        y = self.networks.model.run(x[None])[0]
+        if self.query.logits:  # a sigmoid is at one half where its logit is at zero
+            y = y - 0.5 * (self.networks.kinds == SIGMOID)
+        if any(meets(case, y) for case in self.query.cases):
+            self._counterexample = x
+            self.settled[:] = True
+            raise Falsified
+
+    def result(self, clock: Clock, reason: str = ROUNDING) -> Result:
+        """`reason` says why the search stopped, should any case be open."""
+        if self._counterexample is not None:
+            status, reason = Status.FALSIFIED, ""
+        elif self.settled.all() and not self._in_doubt:
+            status, reason = Status.VERIFIED, ""
+        else:
+            status, reason = Status.UNKNOWN, ROUNDING if self.settled.all() else reason
+        outputs = self.layers[-1] if self.layers else (-self.noise, self.noise)
+        lower = min(
+            (
+                min(self._translated[row].real(bound, outputs) for row in set(rows))
+                for bound, rows in zip(self.lower, self.members.tolist(), strict=True)
+            ),
+            default=np.inf,
+        )
+        upper = self._least
+        if len(self._best) and not self.query.logits:
+            y = self.networks.model.graph(self._best[None])[0]
+            upper = min((case.rows @ y + case.offsets).max() for case in self.query.cases)
+        return Result(status, self._counterexample, float(min(lower, upper)), float(upper), self.subproblems, clock.spent, reason)
