@@ -151,6 +151,8 @@ def expand(formula: Formula) -> list[Clause]:
     for clauses in map(expand, formula.parts):
         length = sum(map(len, clauses))
         if isinstance(formula, And):
+            if not clauses:
+                return []
             count, size = count * len(clauses), size * len(clauses) + length * count
         else:
             count, size = count + len(clauses), size + length

@@ -130,6 +130,7 @@ def test_declared_shapes_are_matched_with_the_models(read):
         (ONE + "(assert (<= Y_0 1 2))", "comparison of two terms"),
         (ONE + "(assert (<= Y_0 (* " + "1e300 " * 1000 + ")))", "bits"),
         (ONE + "(" * 100_000, "100 deep"),
+        (ONE + "()" * 3_000_000, "3,000,000 opening parentheses"),
         (ONE + "(assert (or (<= Y_0 0) (<= Y_1 0)))" * 60, "10,000 ways to fail"),
         (TWO.replace("real", "float32"), "as `real`"),
         (TWO.replace("2.0>", "3.0>"), "<2.0>"),

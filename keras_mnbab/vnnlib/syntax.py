@@ -6,7 +6,10 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from keras_mnbab.logic import require_at_most
+
 MAX_CHARACTERS = 64_000_000
+MAX_EXPRESSIONS = 3_000_000
 MAX_DEPTH = 100
 
 Tree = str | list[Any]
@@ -31,6 +34,7 @@ def load(path: Path) -> str:
 
 def parse(text: str) -> list[Tree]:
     """The commands of a file."""
+    require_at_most(MAX_EXPRESSIONS, text.count("("), "opening parentheses")
     commands: list[Tree] = []
     enclosing: list[list[Tree]] = []
     current = commands
