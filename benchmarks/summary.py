@@ -32,7 +32,7 @@ def summarise(title: str, runs: Mapping[str, Run], records: Records) -> Iterator
     for basis, words in _BASES.items():
         if part := {name: run for name, run in runs.items() if records.expected[name].basis == basis}:
             yield f"  the {len(part)} that {words}: {_times(part)}"
-    for peer, theirs in {**records.peers, "the paper": records.paper}.items():
+    for peer, theirs in {**records.peers, "the paper, branching time only": records.paper}.items():
         if shared := [(run, theirs[name]) for name, run in runs.items() if name in theirs]:
             yield f"  {peer}: {_comparison(shared)}"
 
