@@ -1,0 +1,56 @@
+"""Running the original model on flat batches, compiled once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mnbab.graph.from_keras.registry import constant
+from keras_mnbab.graph.model import Layout
+
+MAX_BATCH = 256
+
+
+class Runner:
+    """`Model.run` for a Keras model, with its present weights. `structure` is the nesting of its inputs.
+
+    Batches are padded to the model's fixed `batch_size` or else to a power of two, so XLA meets only a few shapes.
+    """
+
+    def __init__(self, model: keras.Layer, structure: Any, inputs: Layout, batch_size: int | None):
+        self._model = model
+        self._structure = structure
+        self._inputs = inputs
+        self._batch_size = batch_size
+        self._compiled = self._compile()
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        size = self._batch_size or min(1 << max(len(x) - 1, 0).bit_length(), MAX_BATCH)
+        padded = np.resize(x, (max(-(-len(x) // size), 1), size, self._inputs.size))
+        return np.concatenate([self._run(batch) for batch in padded])[: len(x)]
+
+    def _run(self, batch: np.ndarray) -> np.ndarray:
+        arrays = [x.astype(port.dtype) for x, port in zip(self._inputs.split(batch), self._inputs.ports, strict=True)]
+        outputs = [constant(y).reshape(len(batch), -1) for y in self._compiled(arrays)]
+        return np.concatenate(outputs, axis=1, dtype=np.float64)
+
+    def _infer(self, arrays: list[Any], state: Any = ()) -> list[Any]:
+        """The scope discards updates: some augmentation layers advance their seeds even at inference."""
+        inputs = keras.tree.pack_sequence_as(self._structure, [keras.ops.convert_to_tensor(x) for x in arrays])
+        with keras.StatelessScope(state):
+            return keras.tree.flatten(self._model(inputs, training=False))
+
+    def _compile(self) -> Callable[[list[np.ndarray]], list[Any]]:
+        if keras.backend.backend() == "tensorflow":
+            import tensorflow as tf
+
+            specs = [tf.TensorSpec((self._batch_size, *port.shape), port.dtype) for port in self._inputs.ports]
+            return tf.function(lambda arrays: self._infer(arrays), input_signature=[specs], autograph=False)
+        if keras.backend.backend() == "jax":
+            import jax
+
+            weights = self._model.weights
+            compiled = jax.jit(lambda arrays, values: self._infer(arrays, list(zip(weights, values, strict=True))))
+            return lambda arrays: compiled(arrays, [weight.value for weight in weights])
+        return self._infer
