@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +24,7 @@ def load_file(path: Path, trusted: bool) -> keras.Model:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
-        with random_state_kept():
+        with random_state_kept(), warnings.catch_warnings(action="ignore"):
             return _load_archive(path, trusted) if path.suffix == ".keras" else _load_hdf5(path, trusted)
     except UnsupportedModelError:
         raise

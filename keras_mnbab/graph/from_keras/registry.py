@@ -73,8 +73,13 @@ def constant(value: Any) -> Any:
         value = value.value
     elif not (isinstance(value, np.ndarray) or keras.ops.is_tensor(value)):
         return value
-    array = np.asarray(keras.ops.convert_to_numpy(value))
+    array = np.asarray(keras.ops.convert_to_numpy(_plain(value)))
     return array if array.dtype.kind in "biu" else array.astype(np.float64, casting="same_kind")
+
+
+def _plain(value: Any) -> Any:
+    """Converting a TensorFlow variable straight to NumPy gives a warning."""
+    return value if isinstance(value, np.ndarray) else keras.ops.stop_gradient(value)
 
 
 @cache

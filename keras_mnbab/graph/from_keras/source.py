@@ -11,6 +11,7 @@ import numpy as np
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.from_keras import wiring
 from keras_mnbab.graph.from_keras.files import load_file
+from keras_mnbab.graph.from_keras.registry import constant
 from keras_mnbab.graph.from_keras.runner import Runner
 from keras_mnbab.graph.from_keras.walk import Walk
 from keras_mnbab.graph.model import Layout, Model, Port, Source
@@ -29,7 +30,8 @@ class KerasSource:
 
     def __init__(self, model: keras.Model):
         self._model = model
-        self._symbols, self._output_symbols = wiring.ends(model) or (_inputs_as_built(model), None)
+        ends: tuple[Any, Any] = wiring.ends(model) or (_inputs_as_built(model), None)
+        self._symbols, self._output_symbols = ends
         self._inputs = dict(zip(_names(self._symbols, "input"), wiring.symbols_in(self._symbols), strict=True))
         self._borrowed: dict[int, keras.Variable] = {}
         self._runner: tuple[object, Runner] | None = None
@@ -79,7 +81,7 @@ class KerasSource:
 
 
 def _bytes(tensor: Any) -> bytes:
-    return keras.ops.convert_to_numpy(tensor).tobytes()
+    return constant(tensor).tobytes()
 
 
 def _inputs_as_built(model: keras.Model) -> Any:

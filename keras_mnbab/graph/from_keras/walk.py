@@ -132,7 +132,8 @@ class Walk:
         for symbol in wiring.symbols_in(inputs):
             self._note(symbol.dtype)
         for call in wiring.calls_between(inputs, outputs):
-            result = self._call(call.operation, *resolved(call.arguments), call.outputs[0].dtype)
+            args, kwargs = resolved(call.arguments)
+            result = self._call(call.operation, args, kwargs, call.outputs[0].dtype)
             values.update(zip(map(id, call.outputs), keras.tree.flatten(result), strict=True))
         return resolved(outputs)
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import keras
 
+from keras_mnbab.errors import UnsupportedModelError
+
 
 class Call(NamedTuple):
     """One use of a layer or operation. `arguments` is `(args, kwargs)`; `outputs` is flat."""
@@ -51,6 +53,8 @@ def calls_between(inputs: Any, outputs: Any) -> Iterator[Call]:
         operation, index, _ = pending[-1]._keras_history
         node = operation._inbound_nodes[index]
         missing = [symbol for symbol in node.input_tensors if id(symbol) not in known]
+        if any(symbol is pending[-1] for symbol in missing):
+            raise UnsupportedModelError(f"Keras records '{operation.name}' as its own input. Remove that layer.")
         pending.extend(reversed(missing))
         if not missing:
             known.update(map(id, node.outputs))

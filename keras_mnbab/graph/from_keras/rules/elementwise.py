@@ -23,7 +23,7 @@ operations("deg2rad")(lambda x: x * (math.pi / 180))
 operations("rad2deg")(lambda x: x * (180 / math.pi))
 operations("square")(lambda x: x.apply("square"))
 operations("exp")(lambda x: x.apply("exp"))
-operations("exp2")(lambda x: _power(2, x))
+operations("exp2")(lambda x: (x * math.log(2)).apply("exp"))
 operations("expm1")(lambda x: x.apply("exp") - 1)
 operations("sinh")(lambda x: (x.apply("exp") - (-x).apply("exp")) / 2)
 operations("cosh")(lambda x: (x.apply("exp") + (-x).apply("exp")) / 2)
@@ -68,7 +68,7 @@ def _divisor(value: Value) -> np.ndarray:
 
 
 @operations("power", "float_power")
-def _power(x1: Any, x2: Any) -> Tensor:
+def _power(x1: Any, x2: Any) -> Any:
     if not isinstance(x1, Tensor) and np.all(np.greater(x1, 0)):
         return (x2 * np.log(x1)).apply("exp")
     if isinstance(x2, Tensor) or np.ndim(x2) or x2 < 1 or x2 % 1:
@@ -79,7 +79,7 @@ def _power(x1: Any, x2: Any) -> Tensor:
 
 
 @operations("logaddexp")
-def logaddexp(x1: Tensor, x2: Value) -> Tensor:
+def logaddexp(x1: Tensor, x2: Any) -> Tensor:
     return x1 + (x2 - x1).apply("softplus")
 
 
