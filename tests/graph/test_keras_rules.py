@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 from architectures import random_model, randomise
-from hypothesis import given, settings, strategies
+from hypothesis import example, given, settings, strategies
 from keras import layers, ops
 
 from keras_mnbab.graph.from_keras import open_keras, registry
@@ -102,6 +102,7 @@ def test_augmentation_does_nothing_at_inference():
 
 @settings(max_examples=10, deadline=None, derandomize=True, database=None)
 @given(strategies.integers(0, 2**32))
+@example(74)  # ZeroPadding3D before Conv3D
 def test_random_architectures_agree_with_keras(seed):
     assert_agrees(random_model(seed))
 

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_mnbab.graph.from_keras.registry import constant
+from keras_mnbab.graph.from_keras.wiring import layers_in
 from keras_mnbab.graph.model import Layout
 
 MAX_BATCH = 256
@@ -46,7 +47,9 @@ class Runner:
             import tensorflow as tf
 
             specs = [tf.TensorSpec((self._batch_size, *port.shape), port.dtype) for port in self._inputs.ports]
-            return tf.function(lambda arrays: self._infer(arrays), input_signature=[specs], autograph=False)
+            # TensorFlow's graph optimiser loses the padding when it fuses it into a Conv3D. XLA does not.
+            xla = any(isinstance(layer, keras.layers.ZeroPadding3D) for layer in layers_in(self._model))
+            return tf.function(lambda arrays: self._infer(arrays), [specs], autograph=False, jit_compile=xla or None)
         if keras.backend.backend() == "jax":
             import jax
 
