@@ -94,7 +94,7 @@ def _clip(x: Tensor, *, x_min: np.ndarray, x_max: np.ndarray) -> Tensor:
 def _merge(function: Callable[[Any, Any], Any]) -> Rule:
     """A merge layer gives an input of lower rank its missing axes directly after the batch axis."""
 
-    def rule(inputs: Sequence[Value]) -> Tensor:
+    def rule(inputs: Sequence[Value]) -> Value:
         rank = max(x.ndim for x in inputs)
         return reduce(function, [x.reshape((x.shape[0], *[1] * (rank - x.ndim), *x.shape[1:])) for x in inputs])
 
