@@ -78,19 +78,30 @@ def reduce_min(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
     return -reduce_max(-x, axes, keepdims)
 
 
+def log_sum_exp(x: Tensor, axes: Axes = None, keepdims: bool = False) -> Tensor:
+    """The smooth maximum, by `log(exp(a) + exp(b)) = a + softplus(b - a)`."""
+    rows, shape = _rows(x, axes, keepdims)
+    return _tournament(rows.reshape(-1), np.full(rows.shape[0], rows.shape[1]), "softplus").reshape(shape)
+
+
 def largest_of_runs(x: Tensor, lengths: np.ndarray) -> Tensor:
-    """The largest entry of each consecutive run of a vector, by a knockout tournament.
+    """The largest entry of each consecutive run of a vector.
 
     A ReLU directly before is applied to the winners instead, which saves a neuron for every loser.
     """
     node = x.tape.nodes[x.value - 1] if x.value else None
     if isinstance(node, Activation) and node.function == "relu":
         return largest_of_runs(Tensor(x.tape, node.source, x.index), lengths).apply("relu")
+    return _tournament(x, lengths, "relu")
+
+
+def _tournament(x: Tensor, lengths: np.ndarray, function: str) -> Tensor:
+    """Merges neighbours within each run into `a + function(b - a)`, round by round, until one entry is left."""
     while lengths.max() > 1:
         place = np.arange(x.shape[0]) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         holders = np.flatnonzero(place % 2 == 0)
         challenged = (place + 1 < np.repeat(lengths, lengths))[holders]
-        gains = (x[holders[challenged] + 1] - x[holders[challenged]]).apply("relu")
+        gains = (x[holders[challenged] + 1] - x[holders[challenged]]).apply(function)
         x, lengths = x[holders] + _scattered(gains, challenged), (lengths + 1) // 2
     return x
 

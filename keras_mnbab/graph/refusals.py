@@ -1,0 +1,23 @@
+"""Why whole families of ONNX, TensorFlow and TFLite operations cannot be verified, and what to do instead."""
+
+import re
+
+UNSUPPORTED = "Replace it with affine, piecewise-linear or supported smooth operations, or cut the model before it."
+
+_REASONS = {
+    "random|bernoulli|multinomial|truncatednormal|^rng": (
+        "It is random at inference. Export the model without its augmentation, noise or always-on dropout."
+    ),
+    "lstm|^gru|rnn|^loop$|^scan$|while$|^tensorlist": (
+        "Recurrence and loops are not supported. Use a feed-forward model, such as a 1-D convolution."
+    ),
+    "attention": "Attention is not supported. Verify the part of the model that follows it.",
+    "quant|^qlinear|integer$": "Quantised models are not supported. Verify the float model that it was made from.",
+    "^xlacallmodule$": "It is an opaque program exported from JAX. Pass the Keras model or its .keras file instead.",
+}
+
+
+def known_reason(operation: str) -> str | None:
+    """The advice for an operation of a family that is never supported."""
+    name = operation.replace("_", "").lower()
+    return next((reason for pattern, reason in _REASONS.items() if re.search(pattern, name)), None)
