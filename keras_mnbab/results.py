@@ -36,6 +36,7 @@ class Result:
         subproblems: How many subproblems the search bounded, roots included.
         seconds: Wall-clock time spent on this property.
         reason: When unknown, why.
+        history: `(seconds, lower_bound, upper_bound)` at moments along the search, ending with the present values.
     """
 
     status: Status
@@ -45,6 +46,7 @@ class Result:
     subproblems: int = 0
     seconds: float = 0.0
     reason: str = ""
+    history: tuple[tuple[float, float, float], ...] = ()
 
     def __bool__(self) -> NoReturn:
         raise TypeError('A Result is verified, falsified or unknown. Test it with `result.status == "verified"`.')

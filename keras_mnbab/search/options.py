@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from importlib.util import find_spec
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -24,13 +24,19 @@ class Options:
     multi_neuron: bool = True
     hulls: str = "wrap"
     branching: str | Branching = "acs"
-    cost_adjusted: bool = True
+    cost_adjusted: bool = False
+    rebound: bool | None = None  # bound later layers again after a split; by default, only if `cost_adjusted`
+    memory_limit: int | None = None  # bytes; by default, half of what is free
     seed: int = 0
 
     def __post_init__(self) -> None:
         for name in ("attack", "box_cuts", "tighten", "multi_neuron", "cost_adjusted"):
             if getattr(self, name) not in (True, False):
                 raise ValueError(f"`{name}` must be True or False. Received: {getattr(self, name)!r}.")
+        if self.rebound not in (True, False, None):
+            raise ValueError(f"`rebound` must be True, False or None. Received: {self.rebound!r}.")
+        if self.memory_limit is not None and not (isinstance(self.memory_limit, Real) and self.memory_limit > 0):
+            raise ValueError(f"`memory_limit` must be a positive number of bytes. Received: {self.memory_limit!r}.")
         if self.hulls not in HULLS:
             raise ValueError(f"`hulls` must be one of {HULLS}. Received: {self.hulls!r}.")
         if self.hulls == "cdd" and not find_spec("cdd"):
