@@ -3,6 +3,7 @@
 import re
 
 UNSUPPORTED = "Replace it with affine, piecewise-linear or supported smooth operations, or cut the model before it."
+QUANTISED = "Quantised models are not supported. Verify the float model that it was made from."
 
 _REASONS = {
     "random|bernoulli|multinomial|truncatednormal|^rng": (
@@ -12,7 +13,7 @@ _REASONS = {
         "Recurrence and loops are not supported. Use a feed-forward model, such as a 1-D convolution."
     ),
     "attention": "Attention is not supported. Verify the part of the model that follows it.",
-    "quant|^qlinear|integer$": "Quantised models are not supported. Verify the float model that it was made from.",
+    "quant|^qlinear|integer$": QUANTISED,
     "^xlacallmodule$": "It is an opaque program exported from JAX. Pass the Keras model or its .keras file instead.",
 }
 

@@ -26,9 +26,9 @@ def open_source(model_or_path: Any, *, trusted: bool = False) -> Source:
 
         return open_keras(model_or_path, trusted=trusted)
     if "tensorflow" in packages:
-        from keras_mnbab.graph.from_tensorflow import open_module
+        from keras_mnbab.graph.from_tensorflow import ModuleSource
 
-        return open_module(model_or_path)
+        return ModuleSource(model_or_path)
     raise TypeError(f"Expected {_KINDS}. Received: an object of type {type(model_or_path).__name__}.")
 
 

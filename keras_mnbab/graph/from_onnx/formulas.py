@@ -105,11 +105,11 @@ def recognise(call: Call, producers: Mapping[str, Call], values: Mapping[str, An
         return None
     for root in _ancestors(call, producers):
         x = values[root]
-        if isinstance(x, Tensor) and (formula := _expand(call, root, x.ndim, producers, [])):
-            if match := _match(formula, 4 * float(np.finfo(call.dtype).eps)):
-                function, outer, inner = match
-                result = (x if inner == 1 else x * inner).apply(function)
-                return result if outer == 1 else result * outer
+        formula = _expand(call, root, x.ndim, producers, []) if isinstance(x, Tensor) else None
+        if formula and (match := _match(formula, 4 * float(np.finfo(call.dtype).eps))):
+            function, outer, inner = match
+            result = (x if inner == 1 else x * inner).apply(function)
+            return result if outer == 1 else result * outer
     return None
 
 

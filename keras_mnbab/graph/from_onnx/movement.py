@@ -53,7 +53,7 @@ def _pad(call: Call) -> Value:
     widths = np.zeros((x.ndim, 2), int)
     widths[call.get("axes", slice(None), at=3)] = np.reshape(call.get("pads", at=1), (2, -1)).T
     value = np.asarray(call.get("value", 0, at=2)).item()
-    return spatial.pad(x, widths.tolist(), call.get("mode", "constant"), value)
+    return spatial.pad(x, [(before, after) for before, after in widths], call.get("mode", "constant"), value)
 
 
 @rule("Identity", integers=True)

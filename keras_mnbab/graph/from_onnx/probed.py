@@ -49,7 +49,7 @@ def _resize(call: Call) -> Value | list[Value]:
     (flat,) = run([np.ones(shape, np.float32)])
     inside = np.unravel_index(flat.argmax(), flat.shape)
     for axis, coordinates in enumerate(np.indices(shape, sparse=True)):
-        line = (*inside[:axis], slice(None), *inside[axis + 1 :])
+        line: tuple = (*inside[:axis], slice(None), *inside[axis + 1 :])
         slices = (np.broadcast_to(coordinates == i, shape).astype(np.float32) for i in range(shape[axis]))
         weights = np.stack([run([ones])[0][line].copy() for ones in slices], axis=1)
         if weights.shape != (shape[axis],) * 2 or not np.allclose(weights, np.eye(shape[axis]), rtol=1e-6, atol=0):

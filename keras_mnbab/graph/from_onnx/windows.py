@@ -42,9 +42,10 @@ def _channels_first(x: Tensor, bias: np.ndarray | None = None) -> Tensor:
 
 @rule("Conv")
 def _conv(call: Call) -> Value:
+    """The shapes give the number of groups, where tf2onnx can leave the attribute wrong."""
     x, weights = _channels_last(call.x), call.inputs[1]
     kernel = np.moveaxis(weights, (0, 1), (-1, -2))
-    result = spatial.conv(x, kernel, *_sweep(call, weights.shape[2:]), call.get("group", 1))
+    result = spatial.conv(x, kernel, *_sweep(call, weights.shape[2:]), x.shape[-1] // weights.shape[1])
     return _channels_first(result, call.get("B", at=2))
 
 
