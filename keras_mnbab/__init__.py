@@ -7,12 +7,13 @@ from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.results import Interrupted, Report, Result, Status
 
 if TYPE_CHECKING:
+    from keras_mnbab.evaluation.journal import load_report
     from keras_mnbab.verifier import Verifier
 
 __version__ = "0.1.0"
-__all__ = ["Interrupted", "Report", "Result", "Status", "UnsupportedModelError", "Verifier"]
+__all__ = ["Interrupted", "Report", "Result", "Status", "UnsupportedModelError", "Verifier", "load_report"]
 
-_LAZY = {"Verifier": "verifier"}  # Importing these loads TensorFlow, which takes seconds.
+_LAZY = {"Verifier": "verifier", "load_report": "evaluation.journal"}  # Importing these takes a while.
 
 
 def __getattr__(name: str) -> Any:

@@ -24,16 +24,24 @@ def answer_all(engine: Engine, model: Model, questions: Sequence[Question], time
     results = [Result(Status.UNKNOWN, reason=TIMED_OUT)] * len(questions)
     turns = [(index, len(questions) - index) for index in range(len(questions))]
     turns += [(index, 1) for index in range(len(questions) - 1)]
+    history: list[tuple[float, float, float]] = []
     for turn, (index, sharing) in enumerate(turns):
         if turn and spent >= timeout:
             break
         if results[index].reason == TIMED_OUT:
             result = _answer(engine, model, questions[index], min(timeout, spent + (timeout - spent) / sharing), spent)
+            history += _overall(result, results[:index] + results[index + 1 :])
             results[index] = replace(result, subproblems=result.subproblems + results[index].subproblems)
             spent = result.seconds
             if result.status == Status.FALSIFIED:
                 break
-    return _combine(results, spent)
+    return replace(_combine(results, spent), history=tuple(history))
+
+
+def _overall(result: Result, others: Sequence[Result]) -> list[tuple[float, float, float]]:
+    """One question's history as bounds on the whole property, whose margin is the least of its questions'."""
+    rest = _combine(others, 0.0)
+    return [(at, min(lower, rest.lower_bound), min(upper, rest.upper_bound)) for at, lower, upper in result.history]
 
 
 def _answer(engine: Engine, model: Model, question: Question, timeout: float, spent: float) -> Result:

@@ -64,10 +64,15 @@ class Report:
     Attributes:
         results: One result for each sample, in order.
         correct: For each sample, whether the model classifies it correctly when it is left unperturbed.
+        indices: For each sample, its position in the data set. There are gaps only if the run was cut short.
     """
 
     results: tuple[Result, ...]
     correct: tuple[bool, ...]
+    indices: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "indices", self.indices or tuple(range(len(self.results))))
 
     @property
     def counts(self) -> dict[Status, int]:

@@ -29,6 +29,9 @@ class Neighbourhoods(NamedTuple):
         radius = validation.radius(epsilon, model.inputs)
         return cls(x, labels, radius, *validation.limits(clip, x, model.inputs), model.outputs.size)
 
+    def only(self, positions: list[int]) -> "Neighbourhoods":
+        return self._replace(x=self.x[positions], labels=self.labels[positions])
+
     def queries(self) -> Iterator[Query]:
         for x, label in zip(self.x, self.labels, strict=True):
             ends = -_add_down(-x, self.radius), _add_down(x, self.radius)

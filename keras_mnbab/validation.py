@@ -29,10 +29,10 @@ def _first(array: np.ndarray, where: np.ndarray) -> str:
     return f"{array[tuple(index)]:g} at index {index}" if index else f"{array:g}"
 
 
-def seconds(timeout: Any) -> float:
-    value = numbers(timeout, "timeout", finite=False)
+def seconds(timeout: Any, name: str = "timeout") -> float:
+    value = numbers(timeout, name, finite=False)
     if value.ndim or value < 0:
-        raise ValueError(f"`timeout` must be a number of seconds, 0 or more. Received: {timeout!r}.")
+        raise ValueError(f"`{name}` must be a number of seconds, 0 or more. Received: {timeout!r}.")
     return float(value)
 
 

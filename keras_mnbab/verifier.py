@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from keras_mnbab import logic, robustness, specs, validation, vnnlib
 from keras_mnbab.backend.clock import Clock
 from keras_mnbab.errors import UnsupportedModelError
-from keras_mnbab.graph.model import Layout, Model, Source
+from keras_mnbab.evaluation import datasets, tasks
+from keras_mnbab.evaluation.dispatch import Dispatcher
+from keras_mnbab.evaluation.parcel import Parcel
+from keras_mnbab.evaluation.run import Evaluation, Settings
+from keras_mnbab.graph.model import Model, Source
 from keras_mnbab.graph.sources import load, open_source
+from keras_mnbab.packing import pack, packed
 from keras_mnbab.query import Query
 from keras_mnbab.questions import answer_all
-from keras_mnbab.results import DEFAULT_TIMEOUT, Interrupted, Report, Result, Status
+from keras_mnbab.quiet import quietly
+from keras_mnbab.results import DEFAULT_TIMEOUT, Report, Result
 from keras_mnbab.search.engine import Engine
 from keras_mnbab.search.options import Options
 
 if TYPE_CHECKING:
     from keras_mnbab.search.branching import Branching
 
-_BATCH = 256
 _TRIAL_SIZE = 32
 
 
@@ -56,6 +63,8 @@ class Verifier:
         hulls: How to find those constraints: "wrap" in closed form, or "cdd" exactly, with pycddlib.
         branching: How to choose the neuron to split: "acs", "babsr", or a scoring object.
         cost_adjusted: Weigh each split's score against its cost.
+        rebound: Bound later layers again after a split. By default, only if `cost_adjusted`, which prices that.
+        memory_limit: Bytes that the search may take, in each worker. By default, half of what is free.
         seed: Seeds every random choice.
 
     Raises:
@@ -74,6 +83,8 @@ class Verifier:
         hulls: str = Options.hulls,
         branching: str | Branching = Options.branching,
         cost_adjusted: bool = Options.cost_adjusted,
+        rebound: bool | None = Options.rebound,
+        memory_limit: int | None = Options.memory_limit,
         seed: int = Options.seed,
     ) -> None:
         self._options = Options(
@@ -84,9 +95,14 @@ class Verifier:
             hulls=hulls,
             branching=branching,
             cost_adjusted=cost_adjusted,
+            rebound=rebound,
+            memory_limit=memory_limit,
             seed=seed,
         )
-        self._source = open_source(model, trusted=trusted)
+        with quietly():
+            self._source = open_source(model, trusted=trusted)
+        origin = Path(os.path.abspath(model)) if isinstance(model, str | os.PathLike) else model  # noqa: PTH100
+        self._parcel = partial(Parcel.of, origin, trusted)
         self._loaded: _Loaded | None = None
         shapes = [tuple(size or _TRIAL_SIZE for size in shape) for shape in self.input_shapes.values()]
         if any(None in shape for shape in self.input_shapes.values()):
@@ -115,39 +131,48 @@ class Verifier:
         clock, timeout = Clock(), validation.seconds(timeout)
         loaded, near = self._neighbourhoods(x, label, epsilon, clip, batched=False)
         result = loaded.engine.decide(next(near.queries()), timeout, clock.spent)
-        return _packed(result, loaded.model.inputs)
+        return packed(result, loaded.model.inputs)
 
     def evaluate(
         self,
         x: Any,
-        y: Any,
-        epsilon: Any,
+        y: Any = None,
+        epsilon: Any = None,
         clip: Any = None,
         timeout: float = DEFAULT_TIMEOUT,
         *,
+        budget: float | None = None,
+        output: str | os.PathLike[str] | None = None,
+        executor: Executor | None = None,
         progress: bool = False,
     ) -> Report:
-        """`verify` for each sample along the first axis of `x` and `y`, with `timeout` seconds for each.
+        """`verify` for each sample of a data set, with at most `timeout` seconds for each.
+
+        Args:
+            x: Samples along the first axis, or a `tf.data.Dataset` of `(x, y)` pairs, batched or not.
+            y: The labels, unless `x` holds them.
+            epsilon: As for `verify`, and required.
+            budget: Seconds for the whole call. They go first to the samples nearest a decision.
+            output: A file to which each result is added as it comes. The same call later resumes from it.
+            executor: Threads, spawned processes or a cluster, to verify samples side by side.
+            progress: Show a progress bar.
 
         Raises:
             Interrupted: On Ctrl-C. It is a `KeyboardInterrupt` whose `report` holds the finished samples.
         """
-        timeout = validation.seconds(timeout)
+        clock = Clock(math.inf if budget is None else validation.seconds(budget, "budget"))
+        settings = Settings(validation.seconds(timeout), clock, None if output is None else Path(output), progress)
+        if executor is not None and not isinstance(executor, Executor):
+            raise ValueError(
+                f"`executor` must be a concurrent.futures.Executor, such as a Dask client's `get_executor()`. "
+                f"Received: {type(executor).__name__}."
+            )
+        x, y = datasets.as_arrays(x, y, self.input_shapes)
         loaded, near = self._neighbourhoods(x, y, epsilon, clip, batched=True)
-        batches = (loaded.engine.logits(near.x[start : start + _BATCH]) for start in range(0, len(near.x), _BATCH))
-        correct = tuple(map(robustness.is_correct, np.concatenate(list(batches)), near.labels))
-        results: list[Result] = []
-        with tqdm(total=len(near.x), unit="sample", disable=not progress) as bar:
-            counts = dict.fromkeys(map(str, Status), 0)
-            try:
-                for result in loaded.engine.decide_all(near.queries(), timeout):
-                    results.append(_packed(result, loaded.model.inputs))
-                    counts[result.status] += 1
-                    bar.set_postfix(counts, refresh=False)
-                    bar.update()
-            except KeyboardInterrupt:
-                raise Interrupted(Report(tuple(results), correct[: len(results)])) from None
-        return Report(tuple(results), correct)
+        evaluation = Evaluation(loaded.model, loaded.engine, near, settings)
+        if executor is None:
+            return evaluation.run(partial(tasks.run_here, loaded.engine))
+        return evaluation.run(Dispatcher(executor, loaded.engine, partial(self._parcel, loaded.model, self._options)))
 
     def prove(
         self, lower: Any, upper: Any, condition: Callable[[Any], Any], timeout: float = DEFAULT_TIMEOUT
@@ -187,7 +212,7 @@ class Verifier:
     def predict(self, x: Any) -> Any:
         """The model's own outputs for one sample, such as a counterexample, in the model's own runtime."""
         loaded, samples = self._samples(x, batched=False)
-        return _pack(loaded.model.run(validation.flatten(samples))[0], loaded.model.outputs)
+        return pack(loaded.model.run(validation.flatten(samples))[0], loaded.model.outputs)
 
     def _current(self, shapes: list[validation.Shape]) -> _Loaded:
         version = self._source.version()
@@ -223,14 +248,4 @@ def _refuse_early(source: Source, shapes: Sequence[validation.Shape]) -> None:
 
 def _answer(loaded: _Loaded, questions: Sequence[logic.Question], timeout: float, clock: Clock) -> Result:
     result = answer_all(loaded.engine, loaded.model, questions, timeout, clock.spent)
-    return _packed(result, loaded.model.inputs)
-
-
-def _packed(result: Result, inputs: Layout) -> Result:
-    if result.counterexample is None:
-        return result
-    return replace(result, counterexample=_pack(result.counterexample, inputs))
-
-
-def _pack(flat: np.ndarray, layout: Layout) -> Any:
-    return layout.pack([part.astype(port.dtype) for part, port in zip(layout.split(flat), layout.ports, strict=True)])
+    return packed(result, loaded.model.inputs)

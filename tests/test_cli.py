@@ -9,9 +9,10 @@ import onnx
 import onnx.parser
 import pytest
 
-from keras_mnbab import Result, Status, __version__
+from keras_mnbab import Result, Status, __version__, load_report
 from keras_mnbab.cli import build_parser, main
 from keras_mnbab.cli.common import search_options
+from keras_mnbab.cli.workers import memory_share
 from keras_mnbab.search.engine import Engine
 from keras_mnbab.search.options import Options
 
@@ -55,10 +56,20 @@ def test_evaluate_shows_progress_and_a_summary_and_writes_json(run):
     assert re.match(
         r"3 samples in .* s: 1 verified, 2 falsified, 0 unknown\naccuracy +66.7%\nverified accuracy +33", out
     )
-    saved = json.loads(Path("out.json").read_text())
-    assert (saved["complete"], saved["settings"]["epsilon"], saved["accuracy"]) == (True, 8 / 255, 2 / 3)
-    assert [row["status"] for row in saved["results"]] == ["verified", "falsified", "falsified"]
-    assert np.shape(saved["results"][1]["counterexample"]) == (2, 1, 3)
+    header, *records = map(json.loads, Path("out.json").read_text().splitlines())
+    assert (header["samples"], header["epsilon"], header["clip"]) == (3, 8 / 255, [0, 1])
+    rows = {record["index"]: record for record in records}
+    assert [rows[index]["status"] for index in range(3)] == ["verified", "falsified", "falsified"]
+    assert np.shape(rows[1]["counterexample"]) == (2, 1, 3)
+    assert run(f"{EVALUATE} --output out.json")[:2] == (0, out)
+    assert "another epsilon" in run(f"{EVALUATE} --output out.json --epsilon 0.1")[2]
+
+
+def test_local_workers_agree_with_one_process(run):
+    code, out, err = run(f"{EVALUATE} --workers 2 --memory-limit 2G --budget 600 --quiet")
+    assert (code, err) == (0, "")
+    assert "1 verified, 2 falsified" in out
+    assert memory_share(2**31, 2) == 2**30
 
 
 def test_each_error_names_the_flag_that_mends_the_data(run):
@@ -83,9 +94,10 @@ def test_every_search_option_is_a_flag():
         return Options(**search_options(build_parser().parse_args(f"{EVALUATE} {flags}".split())))
 
     assert options("") == Options()
-    flags = "--no-attack --no-box-cuts --no-tighten --no-multi-neuron --no-cost-adjusted --branching babsr --seed 3"
-    switches = dict.fromkeys(["attack", "box_cuts", "tighten", "multi_neuron", "cost_adjusted"], False)
-    assert options(flags) == Options(**switches, branching="babsr", seed=3)
+    flags = "--no-attack --no-box-cuts --no-tighten --no-multi-neuron --cost-adjusted --branching babsr --seed 3"
+    switches = dict.fromkeys(["attack", "box_cuts", "tighten", "multi_neuron"], False)
+    assert options(flags) == Options(**switches, cost_adjusted=True, branching="babsr", seed=3)
+    assert options("--no-rebound --memory-limit 1.5GiB") == Options(rebound=False, memory_limit=3 * 2**29)
 
 
 @pytest.mark.parametrize(
@@ -96,6 +108,9 @@ def test_every_search_option_is_a_flag():
         (f"{EVALUATE} --epsilon -1", "0 or more"),
         (f"{EVALUATE} --clip 0 0.5", "within `clip`"),
         (f"{EVALUATE} --limit 0", "above 0"),
+        (f"{EVALUATE} --budget -1", "`budget`"),
+        (f"{EVALUATE} --memory-limit lots", "such as 4G"),
+        (f"{EVALUATE} --workers 0", "above 0"),
         (f"{EVALUATE} --divide-by 0", "above 0"),
         (f"{EVALUATE} --inputs x x", "one array for each"),
         (f"{EVALUATE} --output data.npz", "overwrite"),
@@ -137,32 +152,32 @@ def test_an_unsupported_model_has_its_own_exit_code(run):
 
 
 def test_ctrl_c_saves_the_finished_samples(run, monkeypatch):
-    def decide_all(self, queries, timeout):
-        yield Result(Status.VERIFIED, lower_bound=1.0)
-        raise KeyboardInterrupt
+    def decide_all(self, queries, timeout, cheap):
+        if len(list(queries)) > 1:
+            raise KeyboardInterrupt
+        yield Result(Status.FALSIFIED)
 
     monkeypatch.setattr(Engine, "decide_all", decide_all)
     code, out, _ = run(f"{EVALUATE} --json out.json")
     assert (code, out[:14]) == (130, "1 of 3 samples")
-    saved = json.loads(Path("out.json").read_text())
-    assert (saved["complete"], [row["upper_bound"] for row in saved["results"]]) == (False, [None])
+    assert load_report("out.json").indices == (2,)
 
 
-def test_results_survive_an_output_folder_that_vanishes(run, monkeypatch, tmp_path):
-    def decide_all(self, queries, timeout):
+def test_an_answer_survives_an_output_folder_that_vanishes(run, monkeypatch, tmp_path):
+    def decide(self, query, timeout, spent):
         Path("folder").rmdir()
-        return (Result(Status.VERIFIED) for _ in queries)
+        return Result(Status.VERIFIED)
 
+    write_property("(>= Y_0 1)")
     Path("folder").mkdir()
-    monkeypatch.setattr(Engine, "decide_all", decide_all)
+    monkeypatch.setattr(Engine, "decide", decide)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    code, _, err = run(f"{EVALUATE} --output folder/out.json")
-    assert code == 2
-    assert len(json.loads(Path(err.split()[-1]).read_text())["results"]) == 3
+    code, _, err = run("verify p.vnnlib --network model.onnx --output folder/answer.txt")
+    assert (code, Path(err.split()[-1]).read_text()) == (2, "unsat\n")
 
 
 def test_an_unexpected_failure_shows_no_traceback(run, monkeypatch):
-    def decide_all(self, queries, timeout):
+    def decide_all(self, queries, timeout, cheap):
         raise MemoryError("two\nlines")
 
     monkeypatch.setattr(Engine, "decide_all", decide_all)

@@ -20,7 +20,7 @@ def beside_the_saved_models(repository, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/large-runs.md"])
 def test_python_examples_pass_their_own_assertions(repository, page):
     code = "\n".join(blocks(repository / page, "python"))
     assert "assert " in code

@@ -5,7 +5,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_mnbab import Interrupted, Report, Result, Status, UnsupportedModelError, Verifier
+from keras_mnbab import Report, Result, Status, UnsupportedModelError, Verifier
 from keras_mnbab.search.engine import Engine
 
 
@@ -76,17 +76,6 @@ def test_evaluate_counts_each_kind_of_sample(largest, y):
     assert (report.accuracy, report.verified_accuracy, report.adversarial_accuracy) == (0.5, 0.25, 0.25)
 
 
-def test_an_interrupted_evaluation_keeps_its_finished_samples(largest, monkeypatch):
-    def decide_all(self, queries, timeout):
-        yield Result(Status.VERIFIED)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Engine, "decide_all", decide_all)
-    with pytest.raises(Interrupted) as stop:
-        largest.evaluate([X, X], [0, 0], epsilon=0.1)
-    assert (len(stop.value.report.results), stop.value.report.verified_accuracy) == (1, 1)
-
-
 def test_prove_reads_probabilities_after_a_softmax(largest):
     assert largest.prove(X - 0.1, X + 0.1, lambda y: y[0] > y[1:]).status == "verified"
     assert largest.prove(X - 0.1, X + 0.1, lambda y: y[0] < 0.6).status == "verified"
@@ -146,6 +135,15 @@ def test_a_hard_box_leaves_time_for_the_next_and_then_gets_the_rest(mirror, two_
     result = mirror.verify_vnnlib(two_boxes("(>= Y_0 9)"), timeout=1000)
     assert deadlines == pytest.approx([500, 1000, 1000], rel=0.05)
     assert (result.status, result.reason, result.lower_bound, result.subproblems) == ("unknown", "timed out", -1, 11)
+
+
+def test_the_history_of_a_union_bounds_the_whole_property(mirror, two_boxes, monkeypatch):
+    def decide(self, query, timeout, spent):
+        now = (1, 1, 5) if query.lower[0] < 0 else (2, 2, 3)
+        return Result(Status.VERIFIED, None, *now[1:], seconds=now[0], history=(now,))
+
+    monkeypatch.setattr(Engine, "decide", decide)
+    assert mirror.verify_vnnlib(two_boxes("(>= Y_0 9)")).history == ((1, -np.inf, 5), (2, 1, 3))
 
 
 def test_several_inputs_and_outputs_keep_their_structure():

@@ -2,14 +2,12 @@
 
 import argparse
 import logging
-import os
-import sys
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
+from contextlib import contextmanager
 from dataclasses import fields
 from fractions import Fraction
-from pathlib import Path
 from typing import Any, NoReturn
 
 from keras_mnbab.results import DEFAULT_TIMEOUT
@@ -41,17 +39,30 @@ def number(text: str) -> float:
         raise argparse.ArgumentTypeError(f"expected a number such as 0.01 or 1/255, not {text!r}") from None
 
 
+def size(text: str) -> int:
+    """Bytes, from a number with K, M, G or T, each 1,024 of the one before."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])I?)?B?", text.upper())
+    count = int(Fraction(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
+    if not count:
+        raise argparse.ArgumentTypeError(f"expected a size such as 4G or 512M, not {text!r}")
+    return count
+
+
 def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     """`--timeout`, and a flag for each of the verifier's options."""
     group = parser.add_argument_group("search")
 
-    def add(name: str, text: str, **details: Any) -> None:
+    def add(name: str, text: str, shown: str = "%(default)s", **details: Any) -> None:
         details.setdefault("default", getattr(Options, name.replace("-", "_"), None))
-        group.add_argument(f"--{name}", help=f"{text} (default: %(default)s)", **details)
+        group.add_argument(f"--{name}", help=f"{text} (default: {shown})", **details)
 
     add("timeout", "time for each sample or property", type=number, default=DEFAULT_TIMEOUT, metavar="SECONDS")
     for name, text in _SWITCHES.items():
         add(name, text, action=argparse.BooleanOptionalAction)
+    add(
+        "rebound", "bound later layers again after a split", "as --cost-adjusted", action=argparse.BooleanOptionalAction
+    )
+    add("memory-limit", "memory for the search, such as 4G", "half of what is free", type=size, metavar="SIZE")
     add("hulls", "find multi-neuron constraints in closed form, or exactly with pycddlib", choices=HULLS)
     add("branching", "the score that picks the neuron to split", choices=BRANCHINGS)
     add("seed", "seeds every random choice", type=int)
@@ -69,24 +80,10 @@ def search_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 @contextmanager
 def silence_libraries() -> Iterator[None]:
-    """Hides the logs and warnings of TensorFlow and its kin. Enter it before they are imported."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    """Hides the Python logs and warnings of TensorFlow and its kin. Native code can still report a crash."""
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), _only_python_on_stderr():
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(logging.NOTSET)
-
-
-@contextmanager
-def _only_python_on_stderr() -> Iterator[None]:
-    """TensorFlow's native code writes to descriptor 2 before it reads its log level, so that goes nowhere."""
-    sys.stderr.flush()
-    with os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace") as real, redirect_stderr(real):
-        with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(real.fileno(), 2)

@@ -1,0 +1,1 @@
+"""Whole data sets: what is verified next, where it runs, and how it is saved."""
