@@ -24,7 +24,7 @@ def as_arrays(x: Any, y: Any, wanted: Mapping[str, OpenShape]) -> tuple[Any, Any
         raise ValueError(f"The data set must yield (x, y) pairs. Received: {x.element_spec!r:.200}.")
     if x.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise ValueError("The data set never ends. Limit it with `.take(count)`.")
-    batches = [_batch(*pair, wanted) for pair in x.as_numpy_iterator()]
+    batches = [_batch(sample, label, wanted) for sample, label in x.as_numpy_iterator()]
     if not batches:
         raise ValueError("The data set is empty.")
     if len(shapes := {tuple(array.shape[1:] for array in batch) for batch in batches}) > 1:
