@@ -1,21 +1,14 @@
 """The array operations that the mathematics may use, and their NumPy form."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
 
+from keras_mnbab.backend.records import T
+
 Array = Any
-T = TypeVar("T")
-
-
-def map_arrays(function: Callable[..., Array], record: T, *others: T) -> T:
-    """Apply `function` to the arrays of nested tuples and named tuples. `None` stays `None`."""
-    if not isinstance(record, tuple):
-        return record if record is None else function(record, *others)
-    fields = [map_arrays(function, *group) for group in zip(record, *others, strict=True)]
-    return getattr(type(record), "_make", tuple)(fields)
 
 
 class Ops:
@@ -82,6 +75,10 @@ class Device:
     def get(self, record: T) -> T:
         """The record with NumPy arrays."""
         return record
+
+    def feed(self, make: Callable[[int], T], count: int) -> Iterator[T]:
+        """`make(0)`, `make(1)` and so on. A device may have the next one made while it works on the last."""
+        return map(make, range(count))
 
     def run(self, function: Callable[..., T], *records: Any) -> T:
         with np.errstate(all="ignore"):

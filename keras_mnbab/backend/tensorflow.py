@@ -1,13 +1,15 @@
 """TensorFlow as a device: `tf.function` with free shapes, on a GPU where there is one."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_mnbab.backend.clock import one_off
-from keras_mnbab.backend.device import Array, Device, Ops, T, map_arrays
+from keras_mnbab.backend.device import Array, Device, Ops
+from keras_mnbab.backend.records import T, arrays_of, filled, map_arrays
 
 
 class TensorFlowOps(Ops):
@@ -53,23 +55,12 @@ class TensorFlowOps(Ops):
 
     def loop(self, body: Callable[[Array, T], T], steps: Array, state: T) -> T:
         def step(i: Array, arrays: list[Array]) -> tuple[Array, list[Array]]:
-            return i + 1, _arrays(body(i, _filled(state, arrays)))
+            return i + 1, arrays_of(body(i, filled(state, arrays)))
 
-        start = _arrays(state)
+        start = arrays_of(state)
         free = [tf.TensorShape([]), [tf.TensorShape([None] * array.ndim) for array in start]]
         _, end = tf.while_loop(lambda i, _: i < steps, step, [0.0, start], shape_invariants=free, parallel_iterations=1)
-        return _filled(state, end)
-
-
-def _arrays(record: Any) -> list[Array]:
-    found: list[Array] = []
-    map_arrays(found.append, record)
-    return found
-
-
-def _filled(record: T, arrays: Sequence[Array]) -> T:
-    remaining = iter(arrays)
-    return map_arrays(lambda _: next(remaining), record)
+        return filled(state, end)
 
 
 class TensorFlowDevice(Device):
@@ -77,6 +68,8 @@ class TensorFlowDevice(Device):
 
     def __init__(self) -> None:
         self._traces: dict[Any, Any] = {}
+        self._queues: dict[Any, _Queue] = {}
+        tf.zeros(0)  # starts the runtime
 
     def put(self, record: T) -> T:
         return map_arrays(tf.convert_to_tensor, record)
@@ -84,10 +77,20 @@ class TensorFlowDevice(Device):
     def get(self, record: T) -> T:
         return map_arrays(np.asarray, record)
 
+    def feed(self, make: Callable[[int], T], count: int) -> Iterator[T]:
+        if count < 3:
+            return super().feed(make, count)
+        first = make(0)
+        key = threading.get_ident(), _signature(first)
+        if key not in self._queues:
+            with one_off():
+                self._queues[key] = _Queue(first)
+        return self._queues[key].feed(first, map(make, range(1, count)))
+
     def run(self, function: Callable[..., T], *records: Any) -> T:
         records = self.put(records)
-        key = function, map_arrays(lambda array: (array.dtype, array.ndim), records)
-        arrays = _arrays(records)
+        key = function, _signature(records)
+        arrays = arrays_of(records)
         try:
             if key in self._traces:
                 return self._traces[key](*arrays)
@@ -98,10 +101,43 @@ class TensorFlowDevice(Device):
             raise MemoryError(error.message) from error
 
 
+class _Queue:
+    """A `tf.data` pipeline, built once for a structure of record, that prepares records in the background."""
+
+    def __init__(self, like: Any):
+        self._records: Iterator[Any] = iter(())
+        dataset = tf.data.Dataset.from_generator(self._arrays, output_signature=tuple(arrays_of(_specs(like))))
+        options = tf.data.Options()
+        options.experimental_warm_start = True
+        options.autotune.enabled = options.experimental_optimization.apply_default_optimizations = False
+        self._dataset = dataset.prefetch(2).with_options(options)
+
+    def _arrays(self) -> Iterator[tuple[Array, ...]]:
+        for record in self._records:
+            yield tuple(arrays_of(record))
+
+    def feed(self, first: T, rest: Iterator[T]) -> Iterator[T]:
+        self._records = rest
+        try:
+            prepared = iter(self._dataset)
+            yield first
+            yield from (filled(first, arrays) for arrays in prepared)
+        finally:
+            self._records = iter(())
+
+
+def _signature(record: Any) -> Any:
+    return map_arrays(lambda array: (array.dtype, array.ndim), record)
+
+
+def _specs(record: Any) -> Any:
+    return map_arrays(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), record)
+
+
 def _trace(function: Callable[..., Any], records: tuple[Any, ...]) -> Any:
-    specs = map_arrays(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), records)
+    specs = _specs(records)
 
     def flat(*arrays: Array) -> Any:
-        return function(TensorFlowOps(), *_filled(specs, arrays))
+        return function(TensorFlowOps(), *filled(specs, arrays))
 
-    return tf.function(flat, autograph=False).get_concrete_function(*_arrays(specs))
+    return tf.function(flat, autograph=False).get_concrete_function(*arrays_of(specs))

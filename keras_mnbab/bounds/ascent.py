@@ -5,13 +5,14 @@ from typing import NamedTuple
 from keras_mnbab.backend import Array, Ops, map_arrays
 from keras_mnbab.bounds.backsubstitution import Duals, Matrices, Point, Problem, backward, forward
 
-RATES = Duals(below=1.0, above=1.0, beta=1.0, tilt=1.5, lean=None, gamma=1.0, log_t=2.0, weights=0.5)
+RATES = Duals(below=1.0, above=1.0, beta=None, tilt=1.5, lean=None, gamma=1.0, log_t=2.0, weights=0.5)
 MOMENTUM, MEMORY = 0.6, 0.95
 
 
 class Effort(NamedTuple):
     steps: Array
     rate: Array
+    beta_rate: Array  # as a share of `rate`
 
 
 class Margins(NamedTuple):
@@ -56,6 +57,7 @@ def _project(xp: Ops, old: Duals, new: Duals) -> Duals:
 
 def ascend(xp: Ops, matrices: Matrices, problem: Problem, duals: Duals, effort: Effort) -> tuple[Duals, Point]:
     """Projected Adam. Returns the last duals, and a mean of the relaxed minimisers that favours the late ones."""
+    rates = RATES._replace(beta=effort.beta_rate)
     seeded = xp.sign(xp.total(xp.abs(problem.seed)))
 
     def step(i: Array, state: tuple[Duals, Duals, Duals, Point]) -> tuple[Duals, Duals, Duals, Point]:
@@ -69,7 +71,7 @@ def ascend(xp: Ops, matrices: Matrices, problem: Problem, duals: Duals, effort: 
         square = map_arrays(lambda a, g: MEMORY * a + g * g, square, gradient)
         unbias = (1 - MOMENTUM) / (1 - MOMENTUM ** (i + 1)) * xp.rsqrt((1 - MEMORY) / (1 - MEMORY ** (i + 1)))
         size = effort.rate * (1 - 0.95 * i / effort.steps) * unbias
-        moved = map_arrays(lambda a, b, x, rate: x + size * rate * a * xp.rsqrt(b + 1e-24), mean, square, duals, RATES)
+        moved = map_arrays(lambda a, b, x, rate: x + size * rate * a * xp.rsqrt(b + 1e-24), mean, square, duals, rates)
         if back.cut:
             moved = moved._replace(lean=matrices.signed.a.times(xp, back.w))
         weight = 2 * (i + 1) / (effort.steps * (effort.steps + 1))

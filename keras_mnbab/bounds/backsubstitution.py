@@ -208,7 +208,9 @@ def forward(xp: Ops, matrices: Matrices, problem: Problem, duals: Duals, back: P
     if duals.weights is not None:
         weights = sum(xp.matmul(a, x, transposed=True) for a, x in zip(problem[1:3], (-minus_xi, eta), strict=True))
         weights = weights + xp.reshape(problem.constant, [-1, 1])
-    wall = xp.where(duals.beta > 0, problem.hi, xp.where(duals.beta < 0, problem.lo, xp.clip(z, problem.lo, problem.hi)))
+    wall = xp.where(
+        duals.beta > 0, problem.hi, xp.where(duals.beta < 0, problem.lo, xp.clip(z, problem.lo, problem.hi))
+    )
     gradient = Duals(
         below=positive * (problem.below.more_slope * z + problem.below.more_offset),
         above=negative * above,

@@ -7,14 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from keras_mnbab.backend import NUMPY, Clock
+from keras_mnbab.backend import NUMPY, Budget
 from keras_mnbab.bounds.matrices import Dense, narrowed, sparse, used_columns
 from keras_mnbab.bounds.network import Layer, Network
 from keras_mnbab.bounds.relaxations import Interval, band, bent, chord_slope, extent, image
 from keras_mnbab.bounds.rounding import share
 from keras_mnbab.bounds.system import Block, Forms, Neurons, System
 
-Refine = Callable[[System, Forms, Interval, Layer, np.ndarray], Interval]
+Refine = Callable[[System, Forms, np.ndarray], Interval]
+"""From the system so far, some forms and their positions, to bounds on the forms."""
 
 
 class Condensed(NamedTuple):
@@ -26,10 +27,9 @@ class Condensed(NamedTuple):
     def inputs_at(self, xi: np.ndarray) -> np.ndarray:
         """The network's inputs `[inputs, B]` for generators `[N, B]`."""
         lower, upper = self.box
-        x = np.repeat((lower + upper) / 2, xi.shape[1], axis=1)
-        free = (lower < upper)[:, 0]
-        x[free] += (upper - lower)[free] / 2 * xi
-        return np.clip(x, lower, upper)
+        along = np.zeros((len(lower), xi.shape[1]))
+        along[(lower < upper)[:, 0]] = (1 + np.nan_to_num(xi)) / 2
+        return np.clip(lower * (1 - along) + upper * along, lower, upper)
 
 
 class _Value(NamedTuple):
@@ -42,15 +42,13 @@ class _Value(NamedTuple):
 def condense(
     network: Network,
     box: Interval,
-    clock: Clock,
+    budget: Budget,
     refine: Refine | None = None,
     known: Sequence[Interval] | None = None,
-    extend: Callable[[System], System] | None = None,
 ) -> Condensed:
     """Push the generators forward, giving each neuron that stays unstable a new one.
 
-    `refine` narrows a layer's unstable neurons with the system so far, and `extend` may add constraints to the
-    system after each layer. The result holds wherever the `known` bounds do.
+    `refine` narrows a layer's unstable neurons with the system so far. The result holds wherever the `known` bounds do.
     """
     free = np.flatnonzero(box[0] < box[1])
     system = System(len(free), network.depth)
@@ -60,17 +58,16 @@ def condense(
     values = [_Value(Forms((box[0] + box[1]) / 2, rows, share(0) * reach), reach, *box)]
     layers = []
     for k, layer in enumerate(network.layers):
-        forms, radius, (lo, hi) = _affine(layer, values, known[k] if known else None, clock)
+        forms, radius, (lo, hi) = _affine(layer, values, known[k] if known else None, budget)
         index = np.flatnonzero(bent(layer.function, lo, hi))
         if refine and system.blocks and len(index):
-            unstable = _settled(Forms(*(field[index] for field in forms)))
-            lo[index], hi[index] = refine(system, unstable, (lo[index], hi[index]), layer, index)
+            low, high = refine(system, _settled(forms.take(index)), layer.positions[index])
+            lo[index], hi[index] = np.fmax(lo[index], low), np.fmin(hi[index], high)
         layers.append((lo, hi))
-        value, block = _activate(k, layer, forms, radius, (lo, hi), system.inputs + system.size)
+        value, block = _activate(layer, forms, radius, (lo, hi), system.width)
         values.append(_with_error_symbols(value, width // 2 + sum(network.widths[: k + 1])))
         if block.rows.shape[0]:
             system = replace(system, blocks=(*system.blocks, block))
-            system = extend(system) if extend else system
     return Condensed(box, system, _settled(forms), layers)
 
 
@@ -106,7 +103,9 @@ def _scaled(rows: csr_array, factors: np.ndarray) -> csr_array:
     return csr_array((rows.data * np.repeat(factors, np.diff(rows.indptr)), rows.indices, rows.indptr), rows.shape)
 
 
-def _affine(layer: Layer, values: list[_Value], known: Interval | None, clock: Clock) -> tuple[Forms, np.ndarray, Interval]:
+def _affine(
+    layer: Layer, values: list[_Value], known: Interval | None, budget: Budget
+) -> tuple[Forms, np.ndarray, Interval]:
     """The layer's sums, how far they can be from their centres, and the bounds that come for free."""
     centers, errors, reaches, los, his = (
         layer.read(field) for field in zip(*((v.forms.center, v.forms.error, *v[1:]) for v in values), strict=True)
@@ -123,7 +122,7 @@ def _affine(layer: Layer, values: list[_Value], known: Interval | None, clock: C
     source = values[layer.sources[0]].forms.rows if source is None else source
     radius, pieces, order = np.zeros_like(center), [], []
     for weights, own, read in _tiles(layer):
-        clock.check()
+        budget.check()
         live = hi[own, 0] > 0 if layer.function == "relu" else np.ones(len(own), bool)
         picked = source[read]
         used = used_columns(picked)
@@ -149,20 +148,23 @@ def _tiles(layer: Layer) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     return [(v[:n], rows[:n], read) for v, rows, read, n in zip(*weights[:3], counts, strict=True)]
 
 
-def _activate(k: int, layer: Layer, forms: Forms, radius: np.ndarray, bounds: Interval, first: int) -> tuple[_Value, Block]:
+def _activate(layer: Layer, forms: Forms, radius: np.ndarray, bounds: Interval, first: int) -> tuple[_Value, Block]:
     """Fit the activation into a band around a line. A band wider than rounding gets a generator."""
     function, (lo, hi) = layer.function, bounds
     slope = chord_slope(function, lo, hi)
     low, high = band(function, slope, lo, hi)
     size = extent(function, lo, hi)
     is_bent = bent(function, lo, hi)
-    middle, half = (low + high) / 2, (high - low) / 2 + share(0) * size * (is_bent | (function not in ("relu", "linear")))
+    middle, half = (
+        (low + high) / 2,
+        (high - low) / 2 + share(0) * size * (is_bent | (function not in ("relu", "linear"))),
+    )
     symbolic = is_bent & (half > share(1000) * size)
     index = np.flatnonzero(symbolic)
-    own, scale = _settled(Forms(*(field[index] for field in forms))), radius[index]
+    own, scale = _settled(forms.take(index)), radius[index]
     fields = slope, middle, half, size * (1 + radius / np.where(symbolic, np.maximum(-lo, hi), 1)), lo, hi, layer.bias
-    neurons = Neurons(own.center, scale, own.error / scale, *(x[index] for x in fields), index, layer.positions[index])
-    block = Block(k, function, _scaled(own.rows, 1 / scale[:, 0]), neurons)
+    neurons = Neurons(own.center, scale, own.error / scale, *(x[index] for x in fields), layer.positions[index])
+    block = Block(function, _scaled(own.rows, 1 / scale[:, 0]), neurons)
 
     rows = _scaled(forms.rows, slope[:, 0]) + _symbols(index, half[index, 0], first, forms.rows.shape)
     reach = np.abs(slope) * (np.abs(forms.center) + radius) + np.abs(middle) + half

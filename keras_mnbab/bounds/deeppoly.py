@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_mnbab.backend import NUMPY, Clock
+from keras_mnbab.backend import NUMPY, Budget
 from keras_mnbab.bounds.network import Layer, Network
 from keras_mnbab.bounds.relaxations import Interval, bent, extent, image, relax
 from keras_mnbab.bounds.rounding import share
@@ -24,11 +24,10 @@ class _Step(NamedTuple):
 
 
 class Planes(NamedTuple):
-    """Lower bounds `constant + coefficients . x` that hold on each box, and their least values there."""
+    """Linear lower bounds that hold on each box, given by their slopes and their least values there."""
 
     coefficients: np.ndarray  # [inputs, rows, boxes]
-    constant: np.ndarray  # [rows, boxes]
-    least: np.ndarray
+    least: np.ndarray  # [rows, boxes]
 
 
 class DeepPoly:
@@ -42,11 +41,11 @@ class DeepPoly:
         self,
         network: Network,
         box: Interval,
-        clock: Clock,
+        budget: Budget,
         known: Sequence[Interval] | None = None,
         substitute: bool = True,
     ):
-        self.network, self.box, self.clock = network, box, clock
+        self.network, self.box, self.budget = network, box, budget
         self.layers: list[Interval] = []
         self._steps: list[_Step] = []
         self._share = share(sum(network.widths) + max(layer.terms for layer in network.layers))
@@ -54,7 +53,7 @@ class DeepPoly:
         magnitudes = [np.maximum(-box[0], box[1])]
         self._errors: list[np.ndarray] = []
         for k, layer in enumerate(network.layers):
-            clock.check()
+            budget.check()
             self._errors.append(self._share * layer.magnitude(magnitudes))
             middle = layer.weights.times(NUMPY, layer.read(middles)) + layer.bias
             radius = layer.sizes.times(NUMPY, layer.read(radii)) + self._errors[k]
@@ -79,6 +78,28 @@ class DeepPoly:
         parts = [self._substitute(k, rows[..., chunk], chunk) for chunk in chunks]
         return Planes(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
 
+    def blame(self, rows: np.ndarray) -> np.ndarray:
+        """How much of the looseness in each box's row `[outputs, boxes]` comes from each input's width.
+
+        With every activation replaced by its middle line, each neuron's slack is weighed by its effect on the row,
+        and shared among the inputs by how far they move that neuron.
+        """
+        network, width = self.network, self.box[1] - self.box[0]
+        pending, losses = {len(network.layers): rows}, {}
+        for k, layer in reversed(list(enumerate(network.layers))):
+            if k + 1 in pending:
+                rows = pending.pop(k + 1)
+                losses[k] = np.abs(rows) * self._steps[k].slack
+                network.hand_back(layer, layer.weights.transposed_times(NUMPY, rows * self._steps[k].slope), pending)
+        free = np.flatnonzero(width.any(1))
+        blame, moves = np.zeros_like(width), [(np.eye(len(width))[:, free, None] * width[free]).reshape(len(width), -1)]
+        for k, layer in enumerate(network.layers):
+            move = layer.weights.times(NUMPY, layer.read(moves)).reshape(len(layer.bias), len(free), -1)
+            size = np.abs(move)
+            blame[free] += _dot(size, losses.get(k, 0) / (size.sum(1) + 1e-300))
+            moves.append((move * self._steps[k].slope[:, None]).reshape(len(move), -1))
+        return blame
+
     def _columns(self, k: int) -> int:
         return max(32, CHUNK // max(self.network.widths[: k + 2]))
 
@@ -99,7 +120,7 @@ class DeepPoly:
 
     def _substitute(self, last: int, rows: np.ndarray, boxes: np.ndarray | slice) -> Planes:
         """Lower bounds on `rows . z` of layer `last`, for some of the boxes."""
-        self.clock.check()
+        self.budget.check()
         network, shape = self.network, rows.shape[1:]
         constant = -_dot(np.abs(rows), self._errors[last][:, boxes])
         pending: dict[int, np.ndarray] = {}
@@ -119,7 +140,7 @@ class DeepPoly:
         rows = pending[0].reshape(-1, *shape)
         lower, upper = (side[:, boxes] for side in self.box)
         least = constant + _dot(rows, (lower + upper) / 2) - _dot(np.abs(rows), (upper - lower) / 2)
-        return Planes(rows, constant, np.where(np.isfinite(least), least, -np.inf))
+        return Planes(rows, np.where(np.isfinite(least), least, -np.inf))
 
 
 def _dot(rows: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -17,8 +17,8 @@ class Dense(NamedTuple):
     def transposed_times(self, xp: Ops, x: Array) -> Array:
         return xp.matmul(self.values, x, transposed=True)
 
-    def absolute(self, xp: Ops) -> Self:
-        return self._replace(values=xp.abs(self.values))
+    def absolute(self) -> Self:
+        return self._replace(values=np.abs(self.values))
 
 
 class Tiles(NamedTuple):
@@ -41,8 +41,8 @@ class Tiles(NamedTuple):
     def transposed_times(self, xp: Ops, x: Array) -> Array:
         return xp.scatter(xp.matmul(self.values, xp.take(x, self.rows), transposed=True), self.columns, self.width)
 
-    def absolute(self, xp: Ops) -> Self:
-        return self._replace(values=xp.abs(self.values))
+    def absolute(self) -> Self:
+        return self._replace(values=np.abs(self.values))
 
 
 class Stack(NamedTuple):
@@ -58,8 +58,8 @@ class Stack(NamedTuple):
         first, *rest = (part.transposed_times(xp, piece) for part, piece in zip(self.parts, pieces, strict=True))
         return sum(rest, first)
 
-    def absolute(self, xp: Ops) -> Self:
-        return self._replace(parts=tuple(part.absolute(xp) for part in self.parts))
+    def absolute(self) -> Self:
+        return self._replace(parts=tuple(part.absolute() for part in self.parts))
 
 
 Matrix = Dense | Tiles | Stack

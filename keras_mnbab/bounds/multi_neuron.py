@@ -5,27 +5,38 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import csr_array
 
-from keras_mnbab.backend import Clock
+from keras_mnbab.backend import Budget
 from keras_mnbab.bounds.hulls import DIRECTIONS, Hull
 from keras_mnbab.bounds.matrices import narrowed, used_columns
 from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.bounds.rounding import share
 from keras_mnbab.bounds.system import Constraints, System
 
+CANDIDATES = 512
 
-def choose_groups(system: System, leaders: np.ndarray, weight: np.ndarray, each: int = 1) -> np.ndarray:
-    """`[groups, 3]`: each leader, `each` times, with two of the neurons that weigh most and are most parallel to it."""
-    pool = np.argsort(-weight)[: min(np.count_nonzero(weight > 0), 1024)]
-    each = min(each, (len(pool) - 1) // 2)
-    if each < 1:
+
+def choose_groups(system: System, merit: np.ndarray, weight: np.ndarray, count: int, taken: np.ndarray) -> np.ndarray:
+    """Up to `count` groups `[groups, 3]` that are not `taken`.
+
+    Each has a leader of high `merit`, and two neurons of any layer that `weight` favours and whose rows are most
+    parallel to the leader's. A leader's later groups take its next best pair, and count for less.
+    """
+    pool = np.argsort(-weight)[: min(np.count_nonzero(weight > 0), CANDIDATES)]
+    leaders = np.argsort(-merit)[: min(np.count_nonzero(merit > 0), count + len(taken), CANDIDATES)]
+    if len(pool) < 2 or not len(leaders) or len(np.union1d(pool, leaders)) < 3:
         return np.zeros((0, 3), int)
     rows = system.rows[np.r_[leaders, pool]]
     rows = narrowed(rows, used_columns(rows)).astype(np.float32).toarray()
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-30
-    affinity = (rows[: len(leaders)] @ rows[len(leaders) :].T) ** 4 * weight[pool]
+    affinity = (rows[: len(leaders)] @ rows[len(leaders) :].T) ** 2 * weight[pool]
     affinity[leaders[:, None] == pool] = -1
-    partners = pool[np.argsort(-affinity, axis=1)[:, : 2 * each]].reshape(-1, 2)
-    return np.unique(np.sort(np.c_[np.repeat(leaders, each), partners], axis=1), axis=0)
+    pairs = min(len(pool) // 2, 16)
+    partners = pool[np.argsort(-affinity, axis=1)[:, : 2 * pairs]].reshape(-1, 2)
+    groups = np.sort(np.c_[np.repeat(leaders, pairs), partners], axis=1)
+    groups = groups[np.argsort(-(merit[leaders, None] / np.arange(1, pairs + 1)).ravel(), kind="stable")]
+    groups = np.vstack([taken, groups[np.diff(groups).all(1)]])
+    first = np.sort(np.unique(groups, axis=0, return_index=True)[1])
+    return groups[first[len(taken) : len(taken) + count]]
 
 
 def octahedra(
@@ -47,11 +58,11 @@ def octahedra(
     return np.c_[floors[back].reshape(len(groups), -1), lo, -hi]
 
 
-def constraints_of(system: System, groups: np.ndarray, floors: np.ndarray, hull: Hull, clock: Clock) -> Constraints:
+def constraints_of(system: System, groups: np.ndarray, floors: np.ndarray, hull: Hull, budget: Budget) -> Constraints:
     """Every row of every group's hull, in terms of `z` and `eta`."""
     found = []
     for own in floors:
-        clock.check()
+        budget.check()
         found.append(hull(own))
     members, rows = np.repeat(groups, list(map(len, found)), axis=0), np.vstack(found)
     center, radius, _, slope, middle, half, _, lo, hi = (field[members, 0] for field in system.neurons[:9])
@@ -62,13 +73,14 @@ def constraints_of(system: System, groups: np.ndarray, floors: np.ndarray, hull:
 
 
 def violations(constraints: Constraints, z: np.ndarray, eta: np.ndarray) -> np.ndarray:
+    """`[K, B]`, at points `[U, B]`."""
     members, on_z, on_eta, limits = constraints
-    return (on_z * z[members] + on_eta * eta[members]).sum(1) - limits
+    return (on_z[..., None] * z[members] + on_eta[..., None] * eta[members]).sum(1) - limits[:, None]
 
 
-def best_of_each_group(constraints: Constraints, merit: np.ndarray, count: int) -> Constraints:
-    """At most `count` rows of each group, of those whose `merit` is positive."""
+def best_of_each_group(constraints: Constraints, merit: np.ndarray, count: int) -> np.ndarray:
+    """The indices of at most `count` rows of each group, of those whose `merit` is positive."""
     _, group = np.unique(constraints.members, axis=0, return_inverse=True)
     order = np.lexsort((-merit, group))
     rank = np.arange(len(order)) - np.searchsorted(group[order], group[order])
-    return constraints.take(order[(rank < count) & (merit[order] > 0)])
+    return order[(rank < count) & (merit[order] > 0)]

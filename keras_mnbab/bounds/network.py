@@ -149,7 +149,9 @@ def _layer(form: _Form, function: str, positions: list[np.ndarray]) -> Layer:
         groups = neighbourhoods(middles, TILE_ROWS)
         weights, sizes = tiled(signed, groups), tiled(unsigned, groups)
     terms = form.terms + weights.values.shape[-1] + 8
-    return Layer(tuple(matrices), weights, form.bias[0][:, None], sizes, form.bias[1][:, None], function, terms, middles)
+    return Layer(
+        tuple(matrices), weights, form.bias[0][:, None], sizes, form.bias[1][:, None], function, terms, middles
+    )
 
 
 def _grid(shapes: Sequence[tuple[int, ...]]) -> np.ndarray:

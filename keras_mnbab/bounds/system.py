@@ -1,14 +1,16 @@
 """The condensed system of one box: its unstable neurons, as linear forms in the generators."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from keras_mnbab.backend import map_arrays
-from keras_mnbab.bounds.matrices import narrowed, used_columns
+from keras_mnbab.backend import joined, map_arrays
+from keras_mnbab.bounds.matrices import narrowed
 
 
 class Neurons(NamedTuple):
@@ -28,14 +30,12 @@ class Neurons(NamedTuple):
     lo: np.ndarray  # bounds on its input
     hi: np.ndarray
     bias: np.ndarray
-    index: np.ndarray  # [n]: its place in its layer
     positions: np.ndarray  # [n, axes]
 
 
 class Block(NamedTuple):
     """The unstable neurons of one layer."""
 
-    layer: int
     function: str
     rows: csr_array  # [n, generators]: inputs first, then neurons in order
     neurons: Neurons
@@ -60,9 +60,8 @@ class Forms(NamedTuple):
     rows: csr_array
     error: np.ndarray  # [n, 1]
 
-
-def joined(records: list) -> tuple:
-    return map_arrays(lambda *fields: np.concatenate(fields), *records)
+    def take(self, index: np.ndarray) -> Self:
+        return map_arrays(lambda field: field[index], self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,46 +71,58 @@ class System:
     inputs: int
     depth: int
     blocks: tuple[Block, ...] = ()
-    constraints: Constraints = Constraints()  # noqa: RUF009 (immutable)
 
     @cached_property
     def neurons(self) -> Neurons:
-        empty = Neurons(*[np.zeros((0, 1))] * 10, np.zeros(0, int), np.zeros((0, 1)))
+        empty = Neurons._make(np.zeros((0, 1)) for _ in Neurons._fields)
         return joined([block.neurons for block in self.blocks] or [empty])
 
     @cached_property
     def spans(self) -> list[slice]:
         """Where each block's neurons are."""
         ends = np.cumsum([0, *(block.rows.shape[0] for block in self.blocks)]).tolist()
-        return [slice(start, end) for start, end in zip(ends, ends[1:], strict=False)]
+        return [slice(start, end) for start, end in pairwise(ends)]
 
     @cached_property
     def rows(self) -> csr_array:
-        return vstack([block.rows for block in self.blocks], format="csr")
+        return vstack([block.rows for block in self.blocks] or [csr_array((0, self.inputs))], format="csr")
 
     @property
     def size(self) -> int:
         return self.spans[-1].stop if self.blocks else 0
 
-    def each(self, values: list) -> np.ndarray:
-        """One value for each neuron, from one for each block."""
-        return np.repeat(values, [span.stop - span.start for span in self.spans])
+    @property
+    def width(self) -> int:
+        """How many generators there are."""
+        return self.inputs + self.size
 
-    def around(self, generators: np.ndarray) -> tuple[Self, np.ndarray]:
-        """The part of the system on which `generators` depend, and all of its generators."""
-        needed = np.zeros(self.inputs + self.size, bool)
+    @cached_property
+    def is_relu(self) -> np.ndarray:
+        return self.each(block.function == "relu" for block in self.blocks).astype(bool)[:, None]
+
+    @property
+    def forms(self) -> Forms:
+        """Each neuron's `z`."""
+        return Forms(np.zeros_like(self.neurons.center), self.rows, self.neurons.error)
+
+    def each(self, values: Iterable[Any]) -> np.ndarray:
+        """One value for each neuron, from one for each block."""
+        return np.repeat(list(values), [span.stop - span.start for span in self.spans])
+
+    def needed(self, generators: np.ndarray) -> np.ndarray:
+        """For each generator, whether it is one of `generators` or one of them depends on it."""
+        needed = np.zeros(self.width, bool)
         needed[generators] = True
-        kept, parts = needed[self.inputs :], []
         for block, span in zip(self.blocks[::-1], self.spans[::-1], strict=True):
-            if len(index := np.flatnonzero(kept[span])):
-                parts.append((block, index, block.rows[index]))
-                needed[used_columns(parts[-1][2])] = True
+            needed[block.rows[np.flatnonzero(needed[self.inputs :][span])].indices] = True
+        return needed
+
+    def around(self, generators: np.ndarray) -> tuple["System", np.ndarray]:
+        """The part of the system on which `generators` depend, and all of its generators."""
+        needed, blocks = self.needed(generators), []
         columns = np.flatnonzero(needed)
-        blocks = tuple(
-            block._replace(rows=narrowed(rows, columns), neurons=Neurons(*(field[index] for field in block.neurons)))
-            for block, index, rows in parts[::-1]
-        )
-        constraints = self.constraints.take(kept[self.constraints.members].all(1))
-        constraints = constraints._replace(members=(np.cumsum(kept) - 1)[constraints.members])
-        inputs = int(needed[: self.inputs].sum())
-        return replace(self, inputs=inputs, blocks=blocks, constraints=constraints), columns
+        for block, span in zip(self.blocks, self.spans, strict=True):
+            if len(index := np.flatnonzero(needed[self.inputs :][span])):
+                neurons = Neurons._make(field[index] for field in block.neurons)
+                blocks.append(Block(block.function, narrowed(block.rows[index], columns), neurons))
+        return System(int(needed[: self.inputs].sum()), self.depth, tuple(blocks)), columns

@@ -17,8 +17,7 @@ from keras_mnbab.graph.model import Model
 from keras_mnbab.packing import packed
 from keras_mnbab.results import Interrupted, Report, Result
 from keras_mnbab.robustness import Neighbourhoods, is_correct
-from keras_mnbab.search.cheap_rungs import is_light
-from keras_mnbab.search.engine import BATCH, OUT_OF_MEMORY, Engine
+from keras_mnbab.search.engine import OUT_OF_MEMORY, Engine
 
 _LOGITS_BATCH = 256
 
@@ -27,7 +26,7 @@ class Settings(NamedTuple):
     timeout: float
     budget: Clock
     output: Path | None
-    progress: bool
+    progress: bool | None
 
 
 class Evaluation:
@@ -36,7 +35,7 @@ class Evaluation:
         earlier = journal.resume(settings.output, model, near, engine.options) if settings.output else []
         earlier = [attempt for attempt in earlier if attempt.result.reason != OUT_OF_MEMORY]  # There may be more now.
         self._ledger = Ledger(_correct(engine, near), settings.timeout, earlier)
-        batch = BATCH if is_light(engine._networks.logits) else 1
+        batch = engine.batch
         self._schedule = Schedule(near, self._ledger, batch, settings.budget)
 
     def run(self, runner: Runner) -> Report:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_mnbab.backend import NUMPY, Clock
+from keras_mnbab.backend import NUMPY, Budget
 from keras_mnbab.bounds.ascent import single
 from keras_mnbab.bounds.network import Network
 from keras_mnbab.bounds.relaxations import Interval
@@ -20,7 +20,9 @@ class Attack:
         for layer, (weights, bias) in zip(layers, self._layers, strict=True):
             z = weights.times(NUMPY, layer.read(values)) + bias
             values.append(layer.activate(z))
-            slope = SMOOTH[layer.function].slope(z) if layer.function in SMOOTH else (z > 0) | (layer.function != "relu")
+            slope = (
+                SMOOTH[layer.function].slope(z) if layer.function in SMOOTH else (z > 0) | (layer.function != "relu")
+            )
             slopes.append(slope.astype(z.dtype))
         sides = np.einsum("okb,ob->kb", rows, values[-1]) + offsets
         pending = {len(layers): rows[:, sides.argmax(0), np.arange(x.shape[1])].astype(np.float32)}
@@ -30,8 +32,15 @@ class Attack:
                 self.network.hand_back(layers[k], gradient, pending)
         return sides.max(0), pending[0]
 
+    def scatter(self, x: np.ndarray, box: Interval, rng: np.random.Generator) -> np.ndarray:
+        """Starts whose outputs differ: random points all give much the same, so each follows a random output row."""
+        rows = rng.normal(size=(self.network.widths[-1], 1, x.shape[1]))
+        for _ in range(4):
+            x = _moved(x, self.margins(x, rows, np.zeros(1))[1], 0.5, box)
+        return x
+
     def descend(
-        self, x: np.ndarray, box: Interval, rows: np.ndarray, offsets: np.ndarray, strides: np.ndarray, clock: Clock
+        self, x: np.ndarray, box: Interval, rows: np.ndarray, offsets: np.ndarray, strides: np.ndarray, budget: Budget
     ) -> tuple[np.ndarray, np.ndarray]:
         """Signed steps of `strides` times the box's width. Returns each column's best point and margin."""
         best, least, momentum = x.copy(), np.full(x.shape[1], np.inf), 0.0
@@ -39,8 +48,12 @@ class Attack:
             margin, gradient = self.margins(x, rows, offsets)
             better = margin < least
             best[:, better], least[better] = x[:, better], margin[better]
-            if clock.left <= 0:
+            if budget.left <= 0:
                 break
             momentum = 0.5 * momentum + gradient
-            x = np.clip(x - stride * (box[1] - box[0]) * np.sign(np.nan_to_num(momentum)), *box)
+            x = _moved(x, momentum, stride, box)
         return best, least
+
+
+def _moved(x: np.ndarray, gradient: np.ndarray, stride: float, box: Interval) -> np.ndarray:
+    return np.clip(x + stride * (box[1] - box[0]) * ((gradient < 0) * 1.0 - (gradient > 0)), *box)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from keras_mnbab.backend import map_arrays
-from keras_mnbab.bounds.system import System
+from keras_mnbab.bounds.system import Constraints, System
 from keras_mnbab.graph.nodes import activate
 from keras_mnbab.search.subproblems import Prover, Subproblems
 
@@ -15,9 +15,9 @@ Branching = Callable[[Prover, Subproblems], np.ndarray]
 """Scores `[U, B]`, none negative, for subproblems that have just been bounded."""
 
 
-def constraint_activity(system: System, gamma: np.ndarray) -> np.ndarray:
+def constraint_activity(system: System, constraints: Constraints, gamma: np.ndarray) -> np.ndarray:
     """The published score, `gamma (|C_z| + |C_y|)`, for each unit of a neuron's `eta`."""
-    members, on_z, on_eta, _ = system.constraints
+    members, on_z, on_eta, _ = constraints
     _, radius, _, slope, _, half = (field[members, 0] for field in system.neurons[:6])
     sizes = np.abs(on_z * half / radius - slope * on_eta) + np.abs(on_eta)
     entries = sizes.ravel(), members.ravel(), np.arange(len(members) + 1) * 3
@@ -36,8 +36,10 @@ def pressure(prover: Prover, subproblems: Subproblems) -> np.ndarray:
     """How hard the bound leans on each neuron's relaxation: through its own lines, and through active constraints."""
     assert subproblems.point
     solver, mu = prover.solver, subproblems.point.mu
-    gamma = subproblems.duals.gamma * solver.prices(prover.goals, subproblems.duals)[1]
-    return np.where(solver.is_relu, np.maximum(-mu, 0), np.abs(mu)) + constraint_activity(solver.system, gamma)
+    gamma = subproblems.duals.gamma * solver.statement.prices(prover.goals, subproblems.duals, solver.constraints)[1]
+    return np.where(solver.system.is_relu, np.maximum(-mu, 0), np.abs(mu)) + constraint_activity(
+        solver.system, solver.constraints, gamma
+    )
 
 
 class ActiveConstraintScore:
@@ -46,8 +48,8 @@ class ActiveConstraintScore:
     def __call__(self, prover: Prover, subproblems: Subproblems) -> np.ndarray:
         assert subproblems.point
         solver, (z, eta, _) = prover.solver, subproblems.point
-        height, gap = solver.heights(subproblems.lo, subproblems.hi), gaps(solver.system, z, eta)
-        gap = np.where(solver.is_relu, np.maximum(gap, 0), np.abs(gap))
+        height, gap = solver.statement.heights(subproblems.lo, subproblems.hi), gaps(solver.system, z, eta)
+        gap = np.where(solver.system.is_relu, np.maximum(gap, 0), np.abs(gap))
         return pressure(prover, subproblems) * (np.sqrt(gap * height) + 0.1 * height)
 
 
@@ -61,12 +63,12 @@ class BaBSR:
     def __call__(self, prover: Prover, subproblems: Subproblems) -> np.ndarray:
         solver, lo, hi = prover.solver, subproblems.lo, subproblems.hi
         neurons, zero = solver.system.neurons, map_arrays(np.zeros_like, subproblems.duals)
-        r = np.where(solver.is_relu, np.clip(hi / np.maximum(hi - lo, 1e-300), 0, 1), 0.5)
+        r = np.where(solver.system.is_relu, np.clip(hi / np.maximum(hi - lo, 1e-300), 0, 1), 0.5)
         duals = zero._replace(below=r.astype(np.float32), weights=subproblems.duals.weights)
         mu = solver.solve(prover.question(subproblems), duals, 1, 0.0).point.mu
-        height, ab = solver.heights(lo, hi), mu / neurons.half * neurons.bias
+        height, ab = solver.statement.heights(lo, hi), mu / neurons.half * neurons.bias
         score = np.abs(np.maximum(-mu, 0) * height + np.minimum(-r * ab, (1 - r) * ab))
-        return np.where(solver.is_relu, score * (height > 0), np.abs(mu) * height)
+        return np.where(solver.system.is_relu, score * (height > 0), np.abs(mu) * height)
 
 
 def split_costs(system: System, rebounded: int) -> np.ndarray:

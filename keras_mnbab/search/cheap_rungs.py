@@ -5,14 +5,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from keras_mnbab.backend import Clock
+from keras_mnbab.backend import Budget, side_by_side, take
 from keras_mnbab.bounds.deeppoly import DeepPoly
 from keras_mnbab.bounds.network import Network
 from keras_mnbab.bounds.rounding import model_noise
-from keras_mnbab.bounds.solver import side_by_side
 from keras_mnbab.search.attack import Attack
 from keras_mnbab.search.inquiry import Falsified, Inquiry
-from keras_mnbab.search.subproblems import take
 
 RIVALS = 12
 """The attack aims at no more cases than this."""
@@ -23,11 +21,11 @@ def is_light(network: Network) -> bool:
     return network.work * sum(network.widths[2:]) < 2**30
 
 
-def bound_all(inquiries: Sequence[Inquiry], substitute: bool, clock: Clock) -> None:
+def bound_all(inquiries: Sequence[Inquiry], substitute: bool, budget: Budget) -> None:
     if not inquiries:
         return
     network, box = inquiries[0].network, side_by_side([inquiry.box for inquiry in inquiries])
-    poly = DeepPoly(network, box, clock, substitute=substitute)
+    poly = DeepPoly(network, box, budget, side_by_side([tuple(inquiry.layers) for inquiry in inquiries]), substitute)
     rows = np.zeros((network.widths[-1], max(len(inquiry.rows) for inquiry in inquiries), len(inquiries)))
     for i, inquiry in enumerate(inquiries):
         rows[:, : len(inquiry.rows), i] = inquiry.rows.T
@@ -37,12 +35,16 @@ def bound_all(inquiries: Sequence[Inquiry], substitute: bool, clock: Clock) -> N
         inquiry.bound_rows(least[: len(inquiry.rows), i] + inquiry.offsets[:, 0], noise[:, i, None])
 
 
+def sample(inquiry: Inquiry, count: int, rng: np.random.Generator) -> None:
+    """Offer random points. Each coordinate is at an end of its range half the time, since extremes often are."""
+    lower, upper = inquiry.box
+    inquiry.offer(lower + (upper - lower) * np.clip(rng.uniform(-0.5, 1.5, (len(lower), count)), 0, 1))
+
+
 def attack_all(
-    inquiries: Sequence[Inquiry], attack: Attack, starts: int, steps: int, rng: np.random.Generator, clock: Clock
+    inquiries: Sequence[Inquiry], attack: Attack, starts: int, steps: int, rng: np.random.Generator, budget: Budget
 ) -> None:
     """Descend from so many random points for each open case that is nearest to failing."""
-    if not inquiries:
-        return
     aims, width = [], max(inquiry.members.shape[1] for inquiry in inquiries)
     for inquiry in inquiries:
         cases = inquiry.open
@@ -52,7 +54,9 @@ def attack_all(
         aims.append((box, inquiry.rows[members].T, inquiry.offsets[members, 0].T))
     (lower, upper), rows, offsets = side_by_side(aims)
     x = lower + (upper - lower) * rng.random(lower.shape)
-    x, _ = attack.descend(x, (lower, upper), rows, offsets, np.geomspace(0.5, 0.2 / steps, steps), clock)
+    if starts > 1:
+        x = attack.scatter(x, (lower, upper), rng)
+    x, _ = attack.descend(x, (lower, upper), rows, offsets, np.geomspace(0.5, 0.2 / steps, steps), budget)
     ends = np.cumsum([aim[2].shape[1] for aim in aims])
     for inquiry, points in zip(inquiries, np.split(x, ends[:-1], axis=1), strict=True):
         with suppress(Falsified):

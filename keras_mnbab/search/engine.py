@@ -3,116 +3,137 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
-from keras_mnbab.backend import Clock, OutOfTime
+from keras_mnbab.backend import Budget, OutOfTime, computing, free_memory
 from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.graph.model import Model
 from keras_mnbab.query import Query
 from keras_mnbab.results import TIMED_OUT, Result
-from keras_mnbab.search import input_search, neuron_search
 from keras_mnbab.search.attack import Attack
-from keras_mnbab.search.cheap_rungs import attack_all, bound_all, is_light
+from keras_mnbab.search.cheap_rungs import attack_all, bound_all, is_light, sample
 from keras_mnbab.search.extremes import Extremes
+from keras_mnbab.search.input_search import InputSearch, has_few_inputs
 from keras_mnbab.search.inquiry import Falsified, Inquiry
-from keras_mnbab.search.neuron_search import NeuronSearch, log
+from keras_mnbab.search.neuron_search import REFINING_STEPS, NeuronSearch
 from keras_mnbab.search.options import Options
 from keras_mnbab.search.translation import Networks
 from keras_mnbab.search.verdict import Verdict
 
 BATCH = 64
+OUT_OF_MEMORY = "the search needs more than the memory limit"
 
 
 class Engine:
-    """Answers queries about one model. Overflow and NaN are silent here: they prove nothing."""
+    """Answers queries about one model."""
 
     def __init__(self, model: Model, options: Options):
-        self.options, self._networks = options, Networks(model)
-        self._attack = cache(Attack)
-        self._batch = BATCH if is_light(self._networks.logits) else 1
+        self.options, self._attack = options, cache(Attack)
+        self._memory = options.memory_limit or free_memory() // 2
+        with computing():
+            self._networks = Networks(model, self._memory)
+        self.batch = BATCH if is_light(self._networks.logits) else 1
+        """How many queries the cheap rungs take at once."""
 
+    @computing()
     def logits(self, x: np.ndarray) -> np.ndarray:
         """The outputs `[batch, outputs]`, each before its softmax or sigmoid head."""
         return self._networks.logits(np.asarray(x, float).T).T
 
     def decide(self, query: Query, timeout: float, spent: float = 0.0) -> Result:
         """`spent` seconds of the timeout are already gone."""
-        return next(self._decide([query], timeout, spent))
+        return next(self._decide([query], timeout, spent, cheap=False))
 
-    def decide_all(self, queries: Iterable[Query], timeout: float) -> Iterator[Result]:
-        """Results in order, with `timeout` for each. The cheap rungs take the queries in batches."""
+    def decide_all(self, queries: Iterable[Query], timeout: float, cheap: bool = False) -> Iterator[Result]:
+        """Results in order, with `timeout` for each. The cheap rungs take them in batches; `cheap` stops there."""
         waiting = iter(queries)
-        while batch := list(itertools.islice(waiting, self._batch)):
-            yield from self._decide(batch, timeout, 0.0)
+        while batch := list(itertools.islice(waiting, self.batch)):
+            yield from self._decide(batch, timeout, 0.0, cheap)
 
-    @np.errstate(all="ignore")
+    @computing()
     def output_bounds(self, lower: np.ndarray, upper: np.ndarray, timeout: float) -> Interval:
-        """Bounds on the real outputs. The root is always bounded; `timeout` limits the branching after it."""
-        inquiry, clock = Extremes(self._networks.real, (lower[:, None], upper[:, None])), Clock()
-        bound_all([inquiry], is_light(inquiry.network), clock)
-        search = NeuronSearch(inquiry, self.options, clock)
-        if len(inquiry.open):
-            search.bound(neuron_search.LADDER[-1])
-        with suppress(OutOfTime), clock.limited(timeout - clock.spent):
-            clock.check()
-            self._descend([inquiry], 4, 30, clock)
-            if input_search.suits(inquiry):
-                input_search.InputSearch(inquiry, clock).search()
-            for _ in range(3):
+        """Bounds on the real outputs. The whole box is always bounded; `timeout` limits the branching after that."""
+        inquiry, budget = Extremes(self._networks.real, (lower[:, None], upper[:, None])), Budget(memory=self._memory)
+        bound_all([inquiry], is_light(inquiry.network), budget)
+        search = self._neuron_search(inquiry, budget)
+        try:
+            search.bound(REFINING_STEPS)
+        except MemoryError:
+            bound_all([inquiry], True, budget)
+            return inquiry.bounds
+        with suppress(OutOfTime, MemoryError), budget.limited(timeout - budget.spent):
+            budget.check()
+            if has_few_inputs(inquiry):
+                self._search(inquiry, budget)
+            for _ in range(3):  # each end gets an equal share of the time, and then of what the others left
                 for left, case in zip(range(len(inquiry.open), 0, -1), inquiry.open, strict=True):
-                    clock.check()
-                    with suppress(OutOfTime), clock.limited(clock.left / left):
+                    budget.check()
+                    with suppress(OutOfTime), budget.limited(budget.left / left):
                         search.prove(case)
         return inquiry.bounds
 
-    def _decide(self, queries: Sequence[Query], timeout: float, spent: float) -> Iterator[Result]:
-        shared = Clock(len(queries) * (timeout - spent))
-        with np.errstate(all="ignore"):
+    def _decide(self, queries: Sequence[Query], timeout: float, spent: float, cheap: bool) -> Iterator[Result]:
+        shared = Budget(len(queries) * (timeout - spent), memory=self._memory)
+        with computing():
             verdicts = [Verdict(self._networks, query) for query in queries]
             for _, group in itertools.groupby(verdicts, lambda verdict: verdict.network):
                 with suppress(OutOfTime):
                     self._screen(list(group), shared)
         spent += shared.spent / len(queries)
         for verdict in verdicts:
-            yield self._finish(verdict, Clock(timeout, spent))
+            yield self._finish(verdict, Budget(0 if cheap else timeout, spent, self._memory))
 
-    def _screen(self, verdicts: list[Verdict], clock: Clock) -> None:
+    def _screen(self, verdicts: list[Verdict], budget: Budget) -> None:
         for verdict in verdicts:
             with suppress(Falsified):
                 verdict.offer(verdict.start)
-        bound_all([v for v in verdicts if len(v.open)], is_light(verdicts[0].network), clock)
-        self._descend(verdicts, 1, 10, clock)
+        bound_all([verdict for verdict in verdicts if len(verdict.open)], is_light(verdicts[0].network), budget)
+        if self.options.attack and (left := [verdict for verdict in verdicts if len(verdict.open)]):
+            attack_all(left, self._attack(left[0].network), 1, 10, np.random.default_rng(self.options.seed), budget)
 
-    def _descend(self, inquiries: Sequence[Inquiry], starts: int, steps: int, clock: Clock) -> None:
-        if self.options.attack:
-            rng, attack = np.random.default_rng([self.options.seed, starts]), self._attack(inquiries[0].network)
-            attack_all([inquiry for inquiry in inquiries if len(inquiry.open)], attack, starts, steps, rng, clock)
-            log("attack", f"{clock.spent:.2f}", inquiries[0].upper.min())
-
-    @np.errstate(all="ignore")
-    def _finish(self, verdict: Verdict, clock: Clock) -> Result:
+    @computing()
+    def _finish(self, verdict: Verdict, budget: Budget) -> Result:
+        verdict.watch(budget)
         try:
             if len(verdict.open):
-                clock.check()
-                self._search(verdict, clock)
+                budget.check()
+                self._search_within_memory(verdict, budget)
         except OutOfTime:
-            return verdict.result(clock, TIMED_OUT)
+            return verdict.result(TIMED_OUT)
+        except MemoryError:
+            return verdict.result(OUT_OF_MEMORY)
         except Falsified:
             pass
-        return verdict.result(clock)
+        return verdict.result()
 
-    def _search(self, inquiry: Inquiry, clock: Clock) -> None:
-        if input_search.suits(inquiry):
-            self._descend([inquiry], 256, 30, clock)
-            input_search.InputSearch(inquiry, clock).search()
+    def _search_within_memory(self, inquiry: Inquiry, budget: Budget) -> None:
+        """Where the condensed system cannot fit, the attack and DeepPoly in chunks still can."""
+        with suppress(MemoryError):
+            self._search(inquiry, budget)
             return
-        search = NeuronSearch(inquiry, self.options, clock)
-        for steps in neuron_search.LADDER:
-            search.bound(steps)
-            if not len(inquiry.open):
-                return
-        self._descend([inquiry], 16, 50, clock)
-        for case in inquiry.open:
-            search.prove(case)
+        self._long_attack(inquiry, budget)
+        if len(inquiry.open):
+            bound_all([inquiry], True, budget)
+        if len(inquiry.open):
+            raise MemoryError
+
+    def _search(self, inquiry: Inquiry, budget: Budget) -> None:
+        if has_few_inputs(inquiry):
+            self._long_attack(inquiry, budget)
+            InputSearch(inquiry, budget, lambda part: self._neuron_search(part, budget).search()).search()
+        else:
+            self._neuron_search(inquiry, budget).search()
+
+    def _neuron_search(self, inquiry: Inquiry, budget: Budget) -> NeuronSearch:
+        return NeuronSearch(inquiry, self.options, budget, partial(self._long_attack, inquiry, budget))
+
+    def _long_attack(self, inquiry: Inquiry, budget: Budget) -> None:
+        if not self.options.attack or not len(inquiry.open):
+            return
+        rng, network = np.random.default_rng([self.options.seed, 1]), inquiry.network
+        if has_few_inputs(inquiry):
+            sample(inquiry, int(np.clip(2**27 // network.work, 16, 8192)), rng)
+        starts = int(np.clip(2**26 // network.work // len(inquiry.open), 2, 32))
+        attack_all([inquiry], self._attack(network), starts, 40, rng, budget)

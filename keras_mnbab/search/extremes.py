@@ -17,6 +17,7 @@ class Extremes(Inquiry):
     def __init__(self, network: Network, box: Interval):
         unit = np.eye(network.widths[-1])
         super().__init__(network, box, [Case(row[None], np.zeros(1), np.zeros(1, bool)) for row in (*unit, *-unit)])
+        self._levels = np.full((len(self.rows), 1), np.inf)
         self.offer((box[0] + box[1]) / 2)
 
     @property
@@ -25,9 +26,13 @@ class Extremes(Inquiry):
         return np.fmax(low, self.layers[-1][0][:, 0]), np.fmin(-high, self.layers[-1][1][:, 0])
 
     def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
-        seen, proved = (np.tile(-np.add(*np.split(ends, 2)), 2) for ends in (self.upper, self.lower))
-        gap = TOLERANCE * (seen + 1e-3 * (np.abs(self.upper) + np.nan_to_num(proved, posinf=0)))
-        return (self.upper - gap)[:, None]
+        seen = np.tile(-np.add(*np.split(self.upper, 2)), 2)
+        gap = (
+            TOLERANCE * (seen + 1e-3 * np.abs(self.upper))
+            + 1e-3 * (np.abs(self.rows) @ np.nan_to_num(self.noise, posinf=0))[:, 0]
+        )
+        self._levels = np.fmin(self._levels, (self.upper - gap)[:, None])
+        return self._levels
 
     def offer(self, points: np.ndarray) -> None:
         self.margins(self.network(points))

@@ -20,7 +20,7 @@ class Inquiry:
     """
 
     def __init__(self, network: Network, box: Interval, cases: Sequence[Case]):
-        self.network, self.box = network, box
+        self.network, self.box, self.cases = network, box, cases
         self.rows = np.vstack([np.zeros((0, network.widths[-1])), *(case.rows for case in cases)])
         self.offsets = np.concatenate([[], *(case.offsets for case in cases)])[:, None]
         counts = np.array([len(case.offsets) for case in cases], int)
@@ -47,7 +47,7 @@ class Inquiry:
         raise NotImplementedError
 
     def margins(self, outputs: np.ndarray) -> np.ndarray:
-        """Each case's margin `[cases, B]` at outputs `[outputs, B]` that the network reaches; `upper` keeps the least."""
+        """Each case's margin `[cases, B]` at outputs that the network reaches. `upper` keeps the least."""
         margins = np.nan_to_num((self.rows @ outputs + self.offsets)[self.members].max(1), nan=np.inf)
         self.upper = np.minimum(self.upper, margins.min(1, initial=np.inf))
         return margins
@@ -57,7 +57,26 @@ class Inquiry:
         self.noise = np.fmin(self.noise, noise)
         self.lower = np.fmax(self.lower, bounds[self.members].max(1))
         self.settled |= (bounds > self.levels()[:, 0])[self.members].any(1)
+        self.progressed()
 
     def bound_case(self, case: int, bound: float, settled: bool) -> None:
         self.lower[case] = np.fmax(self.lower[case], bound)
         self.settled[case] |= settled
+        self.progressed()
+
+    def progressed(self) -> None:
+        """Called after the bounds have risen."""
+
+
+class Part(Inquiry):
+    """Some of another inquiry's cases, on part of its box."""
+
+    def __init__(self, whole: Inquiry, box: Interval, cases: np.ndarray):
+        super().__init__(whole.network, box, whole.cases)
+        self._whole, self.settled = whole, ~np.isin(np.arange(len(whole.cases)), cases)
+
+    def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
+        return self._whole.levels(self.noise if noise is None else noise)
+
+    def offer(self, points: np.ndarray) -> None:
+        self._whole.offer(points)

@@ -22,9 +22,9 @@ def solve_leaf(prover: Prover, leaf: Subproblems) -> float:
     solver, question = prover.solver, prover.question(leaf)
     count, size, rows = solver.system.inputs, solver.system.size, prover.goals.constant.shape[1]
     blank = map_arrays(lambda x: np.zeros(x.shape), leaf.duals)._replace(weights=np.ones((rows, 1)))
-    problem = solver.pose(question, blank)
-    z = narrowed(solver.system.rows, np.arange(solver.width)) if size else sparse.csr_array((0, count))
-    eta = sparse.eye_array(size, solver.width, k=count, format="csr")
+    problem = solver.problem(question, blank)
+    z = narrowed(solver.system.rows, np.arange(solver.system.width))
+    eta = sparse.eye_array(size, solver.system.width, k=count, format="csr")
     below, above = problem.below, problem.above
     lines = [
         (1, below.slope, below.offset),
@@ -46,10 +46,10 @@ def solve_leaf(prover: Prover, leaf: Subproblems) -> float:
 
     best = -np.inf
     for soft in (rows, rows + 2 * size):
-        solver.clock.check()
+        solver.budget.check()
         violation = -(np.arange(len(limits)) < soft)[:, None].astype(float)
-        options = {"time_limit": min(max(solver.clock.left, 1e-3), 1e6)}
-        cost = np.r_[np.zeros(solver.width), 1]
+        options = {"time_limit": min(max(solver.budget.left, 1e-3), 1e6)}
+        cost = np.r_[np.zeros(solver.system.width), 1]
         found = linprog(cost, sparse.hstack([matrix, violation]), limits, bounds=ranges, options=options)
         if not found.success:
             continue

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from keras_mnbab.backend import map_arrays
+from keras_mnbab.backend import take
 from keras_mnbab.bounds.backsubstitution import Duals, Point
 from keras_mnbab.bounds.condense import Condensed
 from keras_mnbab.bounds.refine import least
 from keras_mnbab.bounds.rounding import share
-from keras_mnbab.bounds.solver import Goals, Question, Solver, goals_of
-from keras_mnbab.bounds.system import Forms
+from keras_mnbab.bounds.solver import Solver
+from keras_mnbab.bounds.statement import Question, goals_of
 from keras_mnbab.search.inquiry import Inquiry
+
+NEURON_STEPS = 6
 
 
 class Subproblems(NamedTuple):
@@ -25,18 +27,14 @@ class Subproblems(NamedTuple):
     point: Point | None = None
 
 
-def take(record: tuple, index: np.ndarray | slice) -> tuple:
-    return map_arrays(lambda x: x[..., index], record)
-
-
 class Prover:
     """Its goals are the case's rows less their levels, scaled. It looks only where none of them is positive."""
 
     def __init__(self, inquiry: Inquiry, case: int, condensed: Condensed, solver: Solver, tighten: bool):
-        self.inquiry, self.case, self.condensed, self.solver, self.assume = inquiry, case, condensed, solver, tighten
+        self.inquiry, self.case, self.condensed, self.solver, self._assume = inquiry, case, condensed, solver, tighten
         self._rows = np.unique(inquiry.members[case])
         self._levels = inquiry.levels()[self._rows, 0]
-        goals, self._radii = goals_of(condensed.outputs, inquiry.rows[self._rows], solver.width)
+        goals, self._radii = goals_of(condensed.outputs, inquiry.rows[self._rows], solver.system.width)
         shift = (inquiry.offsets[self._rows, 0] - self._levels) / self._radii
         self.goals = goals._replace(constant=goals.constant + shift - share(0) * np.abs(shift))
 
@@ -45,9 +43,10 @@ class Prover:
         """A subproblem is closed above this bound: 0, or less if the levels have dropped."""
         return float(((self.inquiry.levels()[self._rows, 0] - self._levels) / self._radii).max())
 
-    def margin(self, bound: float) -> float:
-        """The lower bound on the case's margin, given the least bound of its subproblems."""
-        return float((self._levels + min(bound, self.enough) * self._radii).min())
+    def report(self, least: float, whole_box: bool = False) -> None:
+        """Tell the inquiry the least bound left. What was closed or assumed away is known only to be `enough`."""
+        bound = least if whole_box else min(least, self.enough)
+        self.inquiry.bound_case(self.case, float((self._levels + bound * self._radii).min()), least > self.enough)
 
     def root(self, duals: Duals) -> Subproblems:
         neurons, count = self.solver.system.neurons, len(self._rows)
@@ -66,10 +65,11 @@ class Prover:
         bound = np.where((subproblems.lo > subproblems.hi).any(0), np.inf, np.fmax(bound, subproblems.bound))
         worst = np.argsort(bound)[:2]
         worst = xi[:, worst[bound[worst] <= self.enough]]
-        self.inquiry.offer(self.condensed.inputs_at(np.c_[worst, np.sign(worst)]))
+        if worst.size:
+            self.inquiry.offer(self.condensed.inputs_at(np.c_[worst, np.sign(worst)]))
         return subproblems._replace(duals=duals, bound=bound, point=point)
 
-    def lowest(self, subproblems: Subproblems, owners: np.ndarray, seeds: csr_array, steps: int) -> np.ndarray:
+    def _lowest(self, subproblems: Subproblems, owners: np.ndarray, seeds: csr_array) -> np.ndarray:
         """Lower bounds on each row of `seeds @ z`, in the subproblem that owns it.
 
         With tightening, they hold only where the goal is not positive: if `goal + t seed . z >= b`, then there
@@ -80,22 +80,21 @@ class Prover:
             batch = slice(start, start + 4 * self.solver.chunk)
             own = take(subproblems._replace(point=None), owners[batch])
             lo, hi = (subproblems.lo, subproblems.hi) if len(subproblems.bound) == 1 else (own.lo, own.hi)
-            if self.assume:
+            if self._assume:
                 seed = seeds[batch].toarray().T
                 spans = (np.abs(seed) * (hi - lo) / system.neurons.radius).sum(0)
                 t = 4 * np.clip(-own.bound, 1e-4, 1) / np.maximum(spans, 1e-6)
                 duals = own.duals._replace(log_t=np.log(t, dtype=np.float32)[None])
-                bounds.append(self.solver.solve(Question(self.goals, lo, hi, seed), duals, steps, 0.25).bound)
+                bounds.append(self.solver.solve(Question(self.goals, lo, hi, seed), duals, NEURON_STEPS, 0.25).bound)
             else:
-                forms = Forms(0 * system.neurons.center, system.rows, system.neurons.error)
-                bounds.append(least(self.solver, forms, seeds[batch], steps, (lo, hi)))
+                bounds.append(least(self.solver, system.forms, seeds[batch], NEURON_STEPS, (own.lo, own.hi)))
         return np.concatenate(bounds)
 
-    def tightened(self, subproblems: Subproblems, neurons: np.ndarray, owners: np.ndarray, steps: int) -> Subproblems:
+    def tightened(self, subproblems: Subproblems, neurons: np.ndarray, owners: np.ndarray) -> Subproblems:
         """With new bounds on each of `neurons`, in the subproblem that owns it."""
         count, system = len(neurons), self.solver.system
         entries = np.repeat([1.0, -1.0], count), np.tile(neurons, 2), np.arange(2 * count + 1)
-        bounds = self.lowest(subproblems, np.tile(owners, 2), csr_array(entries, (2 * count, system.size)), steps)
+        bounds = self._lowest(subproblems, np.tile(owners, 2), csr_array(entries, (2 * count, system.size)))
         low, high = np.split(np.clip(bounds, -2, 2), 2)
         center, radius = system.neurons.center[neurons, 0], system.neurons.radius[neurons, 0]
         rounding = share(0) * (np.abs(center) + radius)

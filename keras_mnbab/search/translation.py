@@ -1,5 +1,6 @@
 """A query about a model's real outputs, as a query about the network that is cheapest to bound."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
@@ -10,10 +11,14 @@ from scipy.special import expit, logit, logsumexp
 from keras_mnbab.bounds.network import Network, lower
 from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.bounds.rounding import NOISE_FACTOR
+from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.heads import NO_HEAD, SIGMOID, find_heads, without_softmax
 from keras_mnbab.graph.model import Model
-from keras_mnbab.graph.nodes import Graph
+from keras_mnbab.graph.nodes import Affine, Graph
+from keras_mnbab.graph.signs import never_negative
 from keras_mnbab.query import Case, Query
+
+BYTES_PER_CONNECTION = 80
 
 
 class Row(NamedTuple):
@@ -32,21 +37,24 @@ class Translation(NamedTuple):
 
 
 class Networks:
-    """A model with and without its heads, each lowered when it is first needed."""
+    """A model with and without its heads."""
 
-    def __init__(self, model: Model):
-        self.model = model
-        self.logit_graph, self.kinds, self.whole = find_heads(model.graph)
-
-    @cached_property
-    def logits(self) -> Network:
-        return self._lowered(self.logit_graph)
+    def __init__(self, model: Model, memory: int):
+        self.model, self._memory = model, memory
+        logits, self.kinds, self._whole = find_heads(model.graph)
+        self.logits = self._lowered(logits)
 
     @cached_property
     def real(self) -> Network:
         return self.logits if (self.kinds == NO_HEAD).all() else self._lowered(self.model.graph)
 
     def _lowered(self, graph: Graph) -> Network:
+        connections = sum(matrix.nnz for node in graph.nodes if isinstance(node, Affine) for _, matrix in node.terms)
+        if (needed := BYTES_PER_CONNECTION * connections) > max(self._memory, 2**28):
+            raise UnsupportedModelError(
+                f"The model's {connections:,} connections need about {needed / 2**30:.1f} GiB, and the memory limit is "
+                f"{self._memory / 2**30:.1f} GiB. Raise `memory_limit`, or use a smaller model or input."
+            )
         return lower(without_softmax(graph), [port.shape for port in self.model.inputs.ports], self.model.precision)
 
     def translate(self, query: Query) -> Translation:
@@ -63,6 +71,20 @@ class Networks:
         ]
         return Translation(self.logits, cases, found)
 
+    def floors(self, query: Query) -> np.ndarray:
+        """A lower bound on each case's margin from signs alone, where that rules the case out; else minus infinity.
+
+        Such a margin is often exactly 0, as in `relu(x) >= 0` or `p <= 1`, which no rounded bound could prove.
+        """
+        found, low = np.full(len(query.cases), -np.inf), None
+        for i, case in enumerate(query.cases if not query.logits else ()):
+            for row, offset in zip(case.rows[case.strict], case.offsets[case.strict], strict=True):
+                least = math.fsum([offset, *row[row < 0]]) if (self.kinds[row < 0] != NO_HEAD).all() else -np.inf
+                if least >= 0:
+                    low = never_negative(self.model.graph, query.lower) if low is None else low
+                    found[i] = max(found[i], least if low[row > 0].all() else -np.inf)
+        return found
+
     def _as_is(self, row: np.ndarray, offset: float) -> Row:
         return Row(row, offset, self._head_noise * np.abs(row[self.kinds != NO_HEAD]).sum(), _same)
 
@@ -77,7 +99,7 @@ class Networks:
             return Row(row, offset, 0.0, _same)
         if len(used) == 2 and len(kinds) == 1 and offset == 0 and row.sum() == 0:
             group = self.kinds == self.kinds[used[0]]
-            complete = SIGMOID not in kinds and self.whole
+            complete = SIGMOID not in kinds and self._whole
 
             def difference(bound: float, logits: Interval) -> float:
                 if bound < 0 or not complete:
@@ -91,7 +113,9 @@ class Networks:
             def excess(bound: float, _: Interval) -> float:
                 return row.sum() * expit(logit(level) + sign * bound) + offset
 
-            return Row(row / size, -sign * logit(level), self._head_noise * (1 / (1 - level) + abs(logit(level))), excess)
+            return Row(
+                row / size, -sign * logit(level), self._head_noise * (1 / (1 - level) + abs(logit(level))), excess
+            )
         return None
 
 

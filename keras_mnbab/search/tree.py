@@ -4,16 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_mnbab.bounds.solver import side_by_side
-from keras_mnbab.search.branching import Branching, CostAdjusted, pressure, split_costs
+from keras_mnbab.backend import side_by_side, take
+from keras_mnbab.search.branching import RULES, CostAdjusted, pressure, split_costs
 from keras_mnbab.search.leaves import solve_leaf
+from keras_mnbab.search.options import Options
 from keras_mnbab.search.pool import Pool
-from keras_mnbab.search.subproblems import Prover, Subproblems, take
+from keras_mnbab.search.separation import Separator
+from keras_mnbab.search.subproblems import Prover, Subproblems
 
-STEPS, RATE = 8, 0.15
-REBOUNDED = 0
-RSTEPS = 5
-WAVE = 32
+STEPS, RATE = 8, 0.3
+"""For a child, which starts from its parent's duals."""
+REBOUNDED = 4
+"""How many neurons of later layers are bounded again after a split, when that is on."""
+FIRST_SEPARATION, SUBPROBLEMS_PER_GROUP, MOST_GROUPS = 100, 12, 128
+"""New constraints are built each time the tree doubles, which takes about a third of the work."""
 
 
 class Waiting(NamedTuple):
@@ -25,70 +29,91 @@ class Waiting(NamedTuple):
 
 
 def children(parents: Waiting) -> Waiting:
-    count = len(parents.neuron)
-    both = take(parents, np.tile(np.arange(count), 2))
-    both.subproblems.lo[parents.neuron, np.arange(count)] = parents.at
-    both.subproblems.hi[parents.neuron, np.arange(count) + count] = parents.at
+    columns = np.arange(len(parents.neuron))
+    both = take(parents, np.tile(columns, 2))
+    both.subproblems.lo[parents.neuron, columns] = parents.at
+    both.subproblems.hi[parents.neuron, columns + len(columns)] = parents.at
     return both
 
 
 class Tree:
-    def __init__(self, prover: Prover, rule: Branching, cost_adjusted: bool):
-        self.prover, system = prover, prover.solver.system
-        self._rule = CostAdjusted(rule, split_costs(system, REBOUNDED)) if cost_adjusted else rule
-        self._layer = system.each(list(range(len(system.blocks))))
-        self._pool: Pool[Waiting] = Pool()
+    def __init__(self, prover: Prover, options: Options, separator: Separator | None):
+        self.prover, self._separator, system = prover, separator, prover.solver.system
+        rebound = options.cost_adjusted if options.rebound is None else options.rebound
+        self._rebounded = REBOUNDED if rebound else 0
+        rule = RULES[options.branching] if isinstance(options.branching, str) else options.branching
+        self._rule = CostAdjusted(rule, split_costs(system, self._rebounded)) if options.cost_adjusted else rule
+        self._pool = Pool[Waiting](prover.solver.budget)
+        self._matters = system.needed(np.flatnonzero(prover.goals.coefficients.any(1)))[system.inputs :, None]
+        self._rate = RATE
         self._stuck = np.inf  # the least bound of a leaf that could be neither closed nor falsified
 
     def search(self, root: Subproblems) -> None:
         """Raises when it finds a counterexample or runs out of time; the inquiry always has the bound so far."""
-        prover, pool = self.prover, self._pool
+        prover, pool, visited, due = self.prover, self._pool, 0, FIRST_SEPARATION
         self._file(root)
         while len(pool):
-            self._report()
-            wave = children(pool.pop(WAVE))
-            prover.inquiry.subproblems += len(wave.neuron)
-            self._file(self._rebounded(prover.bounded(wave.subproblems, STEPS, RATE), wave.neuron))
-        self._report()
+            chunk = prover.solver.chunk
+            split = children(pool.pop(int(np.clip(len(pool) // 4, chunk // 2, 2 * chunk))))
+            prover.inquiry.subproblems += len(split.neuron)
+            visited += len(split.neuron)
+            wave = prover.bounded(split.subproblems, STEPS, self._rate)
+            # Children that do no better than their parents are overshooting: their duals were nearly right.
+            overshot = np.mean(wave.bound <= split.subproblems.bound) > 0.3
+            self._rate = float(np.clip(self._rate * (0.5 if overshot else 1.3), RATE / 100, RATE))
+            wave = self._rebound(wave, split.neuron) if self._rebounded else wave
+            self._file(wave)
+            if self._separator and visited >= due and len(pool) > 8:
+                groups = min(visited // SUBPROBLEMS_PER_GROUP, MOST_GROUPS)
+                remap = self._separator.separate(take(wave, np.argsort(wave.bound)[:64]), groups)
+                pool.update(lambda waiting: waiting.subproblems.duals.gamma, remap.dot)
+                due = 2 * visited
 
-    def _report(self) -> None:
-        prover, least = self.prover, min(self._pool.least, self._stuck)
-        prover.inquiry.bound_case(prover.case, prover.margin(least), least > prover.enough)
-
-    def _rebounded(self, wave: Subproblems, split: np.ndarray) -> Subproblems:
+    def _rebound(self, wave: Subproblems, split: np.ndarray) -> Subproblems:
         """Bound again the neurons that matter most in the layers after each split, then the subproblem itself."""
-        if not REBOUNDED:
+        prover, system = self.prover, self.prover.solver.system
+        layer = system.each(range(len(system.blocks)))
+        merit = pressure(prover, wave) * prover.solver.statement.heights(wave.lo, wave.hi)
+        merit *= (layer[:, None] > layer[split]) & (wave.bound <= prover.enough)
+        if not (again := merit.max(0) > 0).any():
             return wave
-        prover = self.prover
-        merit = pressure(prover, wave) * prover.solver.heights(wave.lo, wave.hi)
-        merit *= (self._layer[:, None] > self._layer[split]) & (wave.bound <= prover.enough)
-        again = merit.max(0) > 0
-        if not again.any():
-            return wave
-        neurons = np.argsort(-merit[:, again], axis=0)[:REBOUNDED]
+        neurons = np.argsort(-merit[:, again], axis=0)[: self._rebounded]
         rank, owners = np.nonzero(np.take_along_axis(merit[:, again], neurons, 0))
-        tighter = prover.tightened(take(wave, again), neurons[rank, owners], owners, RSTEPS)
-        return side_by_side([take(wave, ~again), prover.bounded(tighter, STEPS, RATE)])
+        tighter = prover.tightened(take(wave, again), neurons[rank, owners], owners)
+        return side_by_side([take(wave, ~again), prover.bounded(tighter, STEPS, self._rate)])
 
     def _file(self, wave: Subproblems) -> None:
         """Drop what is closed, solve the leaves, and queue the rest with the split that each will get."""
-        prover, solver = self.prover, self.prover.solver
+        prover = self.prover
         wave = take(wave, wave.bound <= prover.enough)
-        if not len(wave.bound):
-            return
         assert wave.point
-        heights = solver.heights(wave.lo, wave.hi) * (wave.hi - wave.lo > 1e-12 * solver.system.neurons.radius)
-        heights = np.where(solver.is_relu, heights * ((wave.lo < 0) & (wave.hi > 0)), heights * (heights > 1e-9))
-        scores = np.where(heights > 0, np.fmax(self._rule(prover, wave), 0), -1)
-        for i in np.flatnonzero(~((np.abs(wave.point.mu) + pressure(prover, wave)) * heights > 0).any(0)):
+        heights = _splittable_heights(prover, wave) * self._matters
+        leaning = (np.abs(wave.point.mu) + pressure(prover, wave)) * heights
+        for i in np.flatnonzero(~(leaning > 0).any(0)):
             wave.bound[i] = max(wave.bound[i], solve_leaf(prover, take(wave, [i])))
         is_leaf = ~(heights > 0).any(0)
+        fallback = np.where((leaning > 0).any(0), leaning, heights).argmax(0) if len(heights) else is_leaf
         self._stuck = min(self._stuck, wave.bound[is_leaf].min(initial=np.inf))
-        if not (keep := ~is_leaf & (wave.bound <= prover.enough)).any():
-            return
-        neuron = np.where(scores.max(0) > 0, scores.argmax(0), heights.argmax(0))
-        own = neuron, np.arange(len(neuron))
-        lo, hi, neurons = wave.lo[own], wave.hi[own], solver.system.neurons
-        relaxed = neurons.center[neuron, 0] + neurons.radius[neuron, 0] * np.nan_to_num(wave.point.z[own])
-        at = np.where(solver.is_relu[neuron, 0], 0, np.clip(relaxed, lo + (hi - lo) / 3, hi - (hi - lo) / 3))
-        self._pool.push(take(Waiting(wave._replace(point=None), neuron, at), keep), wave.bound[keep])
+        if (keep := ~is_leaf & (wave.bound <= prover.enough)).any():
+            wave = take(wave, keep)
+            self._pool.push(self._with_splits(wave, heights[:, keep], fallback[keep]), wave.bound)
+        prover.report(min(self._stuck, self._pool.least))
+
+    def _with_splits(self, wave: Subproblems, heights: np.ndarray, fallback: np.ndarray) -> Waiting:
+        """A ReLU is split at its kink, and a smooth neuron near where the relaxed minimiser has it."""
+        assert wave.point
+        system = self.prover.solver.system
+        scores = np.where(heights > 0, np.fmax(self._rule(self.prover, wave), 0), 0)
+        neuron = np.where(scores.max(0) > 0, scores.argmax(0), fallback)
+        lo, hi, z = (x[neuron, np.arange(len(neuron))] for x in (wave.lo, wave.hi, wave.point.z))
+        relaxed = system.neurons.center[neuron, 0] + system.neurons.radius[neuron, 0] * np.nan_to_num(z)
+        at = np.where(system.is_relu[neuron, 0], 0, np.clip(relaxed, lo + (hi - lo) / 3, hi - (hi - lo) / 3))
+        return Waiting(wave._replace(point=None), neuron, at)
+
+
+def _splittable_heights(prover: Prover, wave: Subproblems) -> np.ndarray:
+    """The height of each relaxation, or 0 where no split would help: only rounding is left of it."""
+    heights = prover.solver.statement.heights(wave.lo, wave.hi)
+    neurons, is_relu = prover.solver.system.neurons, prover.solver.system.is_relu
+    is_thick = heights * neurons.half > 1e-12 * neurons.extent
+    return heights * np.where(is_relu, (wave.lo < 0) & (wave.hi > 0), is_thick)

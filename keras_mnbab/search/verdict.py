@@ -1,8 +1,10 @@
 """An inquiry that ends in a verdict on a property."""
 
+import itertools
+
 import numpy as np
 
-from keras_mnbab.backend import Clock
+from keras_mnbab.backend import Budget
 from keras_mnbab.bounds.deeppoly import DeepPoly
 from keras_mnbab.bounds.rounding import model_noise, share
 from keras_mnbab.graph.heads import SIGMOID
@@ -25,6 +27,9 @@ class Verdict(Inquiry):
     """
 
     def __init__(self, networks: Networks, query: Query):
+        floors = networks.floors(query)
+        self._floor = floors[floors >= 0].min(initial=np.inf)
+        self._all_cases, query = query.cases, query._replace(cases=tuple(itertools.compress(query.cases, floors < 0)))
         self.networks, self.query = networks, query
         network, cases, self._translated = networks.translate(query)
         self._inner = inner_box(networks.model.inputs, query.lower, query.upper)
@@ -32,10 +37,12 @@ class Verdict(Inquiry):
         super().__init__(network, box, cases)
         self._head_noise = np.array([row.noise for row in self._translated])[:, None]
         self.start = (box[0] + box[1]) / 2 if query.start is None else query.start[:, None]
-        self._least, self._best = np.inf, np.zeros(0)
+        self._least, self._best = np.inf, np.clip(self.start[:, 0], query.lower, query.upper)
         self._counterexample: np.ndarray | None = None
         self._replayed: list[float] = []
         self._in_doubt = False
+        self._clock: Budget | None = None
+        self._history: list[tuple[float, float, float]] = []
 
     def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
         noise = np.nan_to_num(self.noise if noise is None else noise, nan=1e300, posinf=1e300)
@@ -51,7 +58,7 @@ class Verdict(Inquiry):
         pair = np.c_[exact, np.clip(nearest(self.networks.model.inputs, exact), *self._inner)]
         outputs = self.network(pair)
         margins = self.margins(outputs).min(0)
-        inside = ((pair.T >= self.query.lower) & (pair.T <= self.query.upper)).all(1)
+        inside = ((self.query.lower <= pair.T) & (self.query.upper >= pair.T)).all(1)
         for point, margin in zip(pair.T[inside], margins[inside], strict=True):
             if margin < self._least:
                 self._least, self._best = margin, point
@@ -67,7 +74,7 @@ class Verdict(Inquiry):
 
         if (certain := within(0 * outputs)) or not within(self.noise):
             return certain
-        layers = DeepPoly(self.network, (points, points), Clock(), substitute=False).layers
+        layers = DeepPoly(self.network, (points, points), Budget(), substitute=False).layers
         return within(model_noise(self.network, (points, points), layers))
 
     def _replay(self, x: np.ndarray) -> None:
@@ -79,7 +86,35 @@ class Verdict(Inquiry):
             self.settled[:] = True
             raise Falsified
 
-    def result(self, clock: Clock, reason: str = ROUNDING) -> Result:
+    def watch(self, clock: Budget) -> None:
+        """Keep a history of the bounds from now on, by this clock."""
+        self._clock = clock
+        if len(self.open):
+            self.progressed()
+
+    def progressed(self) -> None:
+        if self._clock and (not self._history or self._clock.spent > 1.05 * self._history[-1][0] + 0.002):
+            self._history.append(self._moment())
+
+    def _moment(self) -> tuple[float, float, float]:
+        """The time, and bounds on the worst margin in the query's own terms."""
+        assert self._clock
+        outputs, upper = self.layers[-1] if self.layers else (-self.noise, self.noise), self._least
+        lowers = (
+            self._translated[row].real(bound, outputs)
+            for bound, rows in zip(self.lower, self.members.tolist(), strict=True)
+            for row in set(rows)
+        )
+        if not self.query.logits:
+            y = self.networks.model.graph(self._best[None])[0]
+            upper = min(((case.rows @ y + case.offsets).max() for case in self._all_cases), default=np.inf)
+        return (
+            self._clock.spent,
+            float(np.nan_to_num(np.min([upper, self._floor, *lowers]), nan=-np.inf, posinf=np.inf, neginf=-np.inf)),
+            float(upper),
+        )
+
+    def result(self, reason: str = ROUNDING) -> Result:
         """`reason` says why the search stopped, should any case be open."""
         if self._counterexample is not None:
             status, reason = Status.FALSIFIED, ""
@@ -87,16 +122,7 @@ class Verdict(Inquiry):
             status, reason = Status.VERIFIED, ""
         else:
             status, reason = Status.UNKNOWN, ROUNDING if self.settled.all() else reason
-        outputs = self.layers[-1] if self.layers else (-self.noise, self.noise)
-        lower = min(
-            (
-                min(self._translated[row].real(bound, outputs) for row in set(rows))
-                for bound, rows in zip(self.lower, self.members.tolist(), strict=True)
-            ),
-            default=np.inf,
+        seconds, lower, upper = last = self._moment()
+        return Result(
+            status, self._counterexample, lower, upper, self.subproblems, seconds, reason, (*self._history, last)
         )
-        upper = self._least
-        if len(self._best) and not self.query.logits:
-            y = self.networks.model.graph(self._best[None])[0]
-            upper = min((case.rows @ y + case.offsets).max() for case in self.query.cases)
-        return Result(status, self._counterexample, float(min(lower, upper)), float(upper), self.subproblems, clock.spent, reason)

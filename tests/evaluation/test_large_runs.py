@@ -299,6 +299,6 @@ def test_a_cluster_agrees_with_a_local_run_even_if_a_worker_is_killed(repository
             append(*arguments)
 
         monkeypatch.setattr(journal, "append", kill_then_append)
-        monkeypatch.setattr("keras_mnbab.evaluation.run.BATCH", 1)
+        monkeypatch.setattr("keras_mnbab.search.engine.BATCH", 1)
         report = verifier.evaluate(x, y, 0.06, (0, 1), output=output, executor=client.get_executor())
     assert (statuses(report), victims) == (local, [])

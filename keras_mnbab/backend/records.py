@@ -1,0 +1,42 @@
+"""Records: nested tuples and named tuples of arrays, with `None` for a field that is not in use."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def map_arrays(function: Callable[..., Any], record: T, *others: Any) -> T:
+    if not isinstance(record, tuple):
+        return record if record is None else function(record, *others)
+    fields = [map_arrays(function, *group) for group in zip(record, *others, strict=True)]
+    rebuild: Any = getattr(type(record), "_make", tuple)
+    return rebuild(fields)
+
+
+def arrays_of(record: Any) -> list[Any]:
+    found: list[Any] = []
+    map_arrays(found.append, record)
+    return found
+
+
+def filled(record: T, arrays: Sequence[Any]) -> T:
+    """The inverse of `arrays_of`."""
+    remaining = iter(arrays)
+    return map_arrays(lambda _: next(remaining), record)
+
+
+def take(record: T, index: Any) -> T:
+    """Some of a record's columns."""
+    return map_arrays(lambda x: x[..., index], record)
+
+
+def side_by_side(records: Sequence[T]) -> T:
+    return records[0] if len(records) == 1 else map_arrays(lambda *x: np.concatenate(x, axis=-1), *records)
+
+
+def joined(records: Sequence[T]) -> T:
+    """The records one above another."""
+    return map_arrays(lambda *x: np.concatenate(x), *records)

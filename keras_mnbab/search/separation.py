@@ -1,0 +1,54 @@
+"""Multi-neuron constraints as cutting planes: built around the neurons that the open subproblems lean on."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from keras_mnbab.backend import joined
+from keras_mnbab.bounds.hulls import Hull
+from keras_mnbab.bounds.multi_neuron import best_of_each_group, choose_groups, constraints_of, octahedra, violations
+from keras_mnbab.bounds.refine import least
+from keras_mnbab.bounds.system import Constraints
+from keras_mnbab.search.branching import ActiveConstraintScore, pressure
+from keras_mnbab.search.subproblems import Prover, Subproblems
+
+STEPS = 4
+"""For each face of an octahedron."""
+ROWS = 3
+"""The most rows that one group adds in a round."""
+CARRIED = 1500
+"""About the most rows that the prover carries."""
+
+
+class Separator:
+    """Keeps every row of every group that it has built. The prover carries only those that are active or violated."""
+
+    def __init__(self, prover: Prover, root: Subproblems, hull: Hull):
+        self.prover, self._plain, self._bounds, self._hull = prover, prover.solver, (root.lo, root.hi), hull
+        self._groups = np.zeros((0, 3), int)
+        self._rows, self._carried = Constraints(), np.zeros(0, int)
+
+    def separate(self, wave: Subproblems, groups: int) -> csr_array:
+        """Build so many more groups, and choose the rows for `wave`. Returns the map from old `gamma` to new."""
+        assert wave.point
+        self._build(wave, groups)
+        violation = violations(self._rows, wave.point.z, wave.point.eta)
+        merit = np.maximum(violation + 0.01, 0).mean(1)
+        kept = np.flatnonzero((wave.duals.gamma > 0).mean(1) > 0.1)
+        merit[self._carried[kept]] = 0
+        new = best_of_each_group(self._rows, merit, ROWS)
+        new = new[np.argsort(-merit[new])[: max(CARRIED - len(kept), CARRIED // 4)]]
+        shape = len(kept) + len(new), len(self._carried)
+        self._carried = np.r_[self._carried[kept], new]
+        self.prover.solver = self._plain.constrained(self._rows.take(self._carried))
+        return csr_array((np.ones(len(kept), np.float32), (np.arange(len(kept)), kept)), shape)
+
+    def _build(self, wave: Subproblems, count: int) -> None:
+        prover, plain, system = self.prover, self._plain, self._plain.system
+        merit = (ActiveConstraintScore()(prover, wave) * system.is_relu).mean(1)
+        weight = (pressure(prover, wave) * plain.statement.heights(wave.lo, wave.hi) * system.is_relu).mean(1)
+        groups = choose_groups(system, merit, weight, count, self._groups)
+        if not len(groups):
+            return
+        floors = octahedra(system, groups, self._bounds, lambda seeds: least(plain, system.forms, seeds, STEPS))
+        self._groups = np.vstack([self._groups, groups])
+        self._rows = joined([self._rows, constraints_of(system, groups, floors, self._hull, plain.budget)])
