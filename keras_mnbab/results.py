@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NoReturn
 
+from keras_mnbab import display
+
 DEFAULT_TIMEOUT = 60.0
 """Seconds for each property, unless the caller says otherwise."""
 
@@ -53,8 +55,16 @@ class Result:
 
     def __repr__(self) -> str:
         verdict = f"{self.status}: {self.reason}" if self.reason else self.status
-        margin = f"[{self.lower_bound:.4g}, {self.upper_bound:.4g}]"
-        return f"Result({verdict}, margin in {margin}, subproblems={self.subproblems}, seconds={self.seconds:.3f})"
+        effort = f"subproblems={self.subproblems}, seconds={self.seconds:.3f}"
+        return f"Result({verdict}, margin in {self._margin()}, {effort})"
+
+    def _repr_html_(self) -> str:
+        reason = [("reason", self.reason)] if self.reason else []
+        effort = ("subproblems", self.subproblems), ("seconds", f"{self.seconds:.3f}")
+        return display.fields([("status", self.status), *reason, ("worst margin", f"in {self._margin()}"), *effort])
+
+    def _margin(self) -> str:
+        return f"[{display.at_least(self.lower_bound)}, {display.at_most(self.upper_bound)}]"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,6 +114,14 @@ class Report:
             f"Report({counts}; accuracy={self.accuracy:.1%}, verified_accuracy={self.verified_accuracy:.1%}, "
             f"adversarial_accuracy={self.adversarial_accuracy:.1%})"
         )
+
+    def _repr_html_(self) -> str:
+        shares = {
+            "accuracy": self.accuracy,
+            "verified accuracy": self.verified_accuracy,
+            "adversarial accuracy": self.adversarial_accuracy,
+        }
+        return display.fields([*self.counts.items(), *((name, f"{share:.1%}") for name, share in shares.items())])
 
 
 class Interrupted(KeyboardInterrupt):

@@ -32,6 +32,14 @@ class Neighbourhoods(NamedTuple):
     def only(self, positions: list[int]) -> "Neighbourhoods":
         return self._replace(x=self.x[positions], labels=self.labels[positions])
 
+    def within(self, epsilon: float) -> "Neighbourhoods":
+        return self._replace(radius=np.full_like(self.radius, epsilon))
+
+    @property
+    def reach(self) -> float:
+        """A radius at which every neighbourhood holds all that lies between `low` and `high`."""
+        return float(np.nextafter(np.maximum(self.x - self.low, self.high - self.x).max(), np.inf))
+
     def queries(self) -> Iterator[Query]:
         for x, label in zip(self.x, self.labels, strict=True):
             ends = -_add_down(-x, self.radius), _add_down(x, self.radius)

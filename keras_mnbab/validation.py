@@ -36,6 +36,21 @@ def seconds(timeout: Any, name: str = "timeout") -> float:
     return float(value)
 
 
+def fraction(given: Any, name: str) -> float:
+    value = numbers(given, name)
+    if value.ndim or not 0 < value < 1:
+        raise ValueError(f"`{name}` must be a number above 0 and below 1. Received: {given!r}.")
+    return float(value)
+
+
+def radii(epsilons: Any) -> np.ndarray:
+    """In rising order, each once."""
+    values = numbers(epsilons, "epsilons")
+    if values.ndim != 1 or not values.size or values.min() < 0:
+        raise ValueError(f"`epsilons` must be a list of radii, each 0 or more. Received: {epsilons!r:.60}.")
+    return np.unique(values)
+
+
 def fit_shape(given: Shape, wanted: OpenShape) -> Shape | None:
     """`wanted` with its open sizes filled in, if `given` differs from it only by axes of size 1."""
     if len(given) == len(wanted) and all(size in (None, other) for size, other in zip(wanted, given, strict=True)):

@@ -12,19 +12,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from keras_mnbab import logic, robustness, specs, validation, vnnlib
+from keras_mnbab import logic, radius, robustness, specs, validation, vnnlib
 from keras_mnbab.backend.clock import Clock
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.evaluation import datasets, tasks
 from keras_mnbab.evaluation.dispatch import Dispatcher
 from keras_mnbab.evaluation.parcel import Parcel
+from keras_mnbab.evaluation.progress import new_bar
 from keras_mnbab.evaluation.run import Evaluation, Settings
 from keras_mnbab.graph.model import Model, Source
 from keras_mnbab.graph.sources import load, open_source
-from keras_mnbab.packing import pack, packed
+from keras_mnbab.packing import pack, packed, unpacked
 from keras_mnbab.query import Query
 from keras_mnbab.questions import answer_all
 from keras_mnbab.quiet import quietly
+from keras_mnbab.radius import Curve, Radius
 from keras_mnbab.results import DEFAULT_TIMEOUT, Report, Result
 from keras_mnbab.search.engine import Engine
 from keras_mnbab.search.options import Options
@@ -144,7 +146,7 @@ class Verifier:
         budget: float | None = None,
         output: str | os.PathLike[str] | None = None,
         executor: Executor | None = None,
-        progress: bool = False,
+        progress: bool | None = None,
     ) -> Report:
         """`verify` for each sample of a data set, with at most `timeout` seconds for each.
 
@@ -155,12 +157,12 @@ class Verifier:
             budget: Seconds for the whole call. They go first to the samples nearest a decision.
             output: A file to which each result is added as it comes. The same call later resumes from it.
             executor: Threads, spawned processes or a cluster, to verify samples side by side.
-            progress: Show a progress bar.
+            progress: Whether to show a progress bar. By default, one appears after a few seconds.
 
         Raises:
             Interrupted: On Ctrl-C. It is a `KeyboardInterrupt` whose `report` holds the finished samples.
         """
-        clock = Clock(math.inf if budget is None else validation.seconds(budget, "budget"))
+        clock = _budget(budget)
         settings = Settings(validation.seconds(timeout), clock, None if output is None else Path(output), progress)
         if executor is not None and not isinstance(executor, Executor):
             raise ValueError(
@@ -173,6 +175,58 @@ class Verifier:
         if executor is None:
             return evaluation.run(partial(tasks.run_here, loaded.engine))
         return evaluation.run(Dispatcher(executor, loaded.engine, partial(self._parcel, loaded.model, self._options)))
+
+    def radius(
+        self,
+        x: Any,
+        label: Any,
+        clip: Any = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        tolerance: float = 0.01,
+        progress: bool | None = None,
+    ) -> Radius:
+        """Brackets the least `epsilon` at which `verify` fails: a proof below, and a counterexample above.
+
+        It stops once the bracket's width is at most `tolerance` times its upper end, or after `timeout` seconds.
+        """
+        clock, tolerance = Clock(validation.seconds(timeout)), validation.fraction(tolerance, "tolerance")
+        loaded, near = self._neighbourhoods(x, label, 0, clip, batched=False)
+
+        def decide(epsilon: float, seconds: float) -> Result:
+            return loaded.engine.decide(next(near.within(epsilon).queries()), seconds)
+
+        with new_bar(progress, "radius") as bar:
+            found = radius.bracket(decide, near.x[0], near.reach, tolerance, clock, bar.update)
+        return packed(found, loaded.model.inputs)
+
+    def accuracy_curve(
+        self,
+        x: Any,
+        y: Any = None,
+        epsilons: Any = None,
+        clip: Any = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        budget: float | None = None,
+        progress: bool | None = None,
+    ) -> Curve:
+        """`evaluate` at each of `epsilons`. A sample is verified only at radii that its other answers leave open.
+
+        `timeout` is for one sample at one radius, and `budget` for the whole call.
+        """
+        clock, timeout, epsilons = _budget(budget), validation.seconds(timeout), validation.radii(epsilons)
+        loaded, near = self._neighbourhoods(*datasets.as_arrays(x, y, self.input_shapes), 0, clip, batched=True)
+        inputs = loaded.model.inputs
+
+        def decide_all(samples: list[int], epsilon: float, seconds: float) -> list[Result]:
+            settings = Settings(timeout, Clock(seconds), output=None, progress=False)
+            evaluation = Evaluation(loaded.model, loaded.engine, near.only(samples).within(epsilon), settings)
+            return [unpacked(each, inputs) for each in evaluation.run(partial(tasks.run_here, loaded.engine)).results]
+
+        with new_bar(progress, "radius", len(epsilons)) as bar:
+            radii = radius.sweep(decide_all, near.x, epsilons, clock, bar.update)
+        return Curve(epsilons, tuple(packed(each, inputs) for each in radii))
 
     def prove(
         self, lower: Any, upper: Any, condition: Callable[[Any], Any], timeout: float = DEFAULT_TIMEOUT
@@ -244,6 +298,10 @@ def _refuse_early(source: Source, shapes: Sequence[validation.Shape]) -> None:
         raise
     except ValueError:
         pass  # The trial size does not suit this model. It is read again at the data's size.
+
+
+def _budget(seconds: float | None) -> Clock:
+    return Clock(math.inf if seconds is None else validation.seconds(seconds, "budget"))
 
 
 def _answer(loaded: _Loaded, questions: Sequence[logic.Question], timeout: float, clock: Clock) -> Result:

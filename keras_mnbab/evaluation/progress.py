@@ -1,15 +1,22 @@
-"""The progress bar of an evaluation."""
+"""Progress bars."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from keras_mnbab.results import Report, Result, Status
 
+LONG = 3.0
+"""Seconds after which work gets a bar that was neither asked for nor declined."""
+
+
+def new_bar(shown: bool | None, unit: str, total: int | None = None, initial: int = 0) -> tqdm:
+    return tqdm(total=total, initial=initial, unit=unit, disable=shown not in (True, None), delay=0 if shown else LONG)
+
 
 @contextmanager
-def progress_bar(total: int, resumed: Report, shown: bool) -> Iterator[Callable[[Iterable[Result]], None]]:
+def progress_bar(total: int, resumed: Report, shown: bool | None) -> Iterator[Callable[[Iterable[Result]], None]]:
     """Gives a function to call with finished results. Samples that a budget left out end as unknown."""
     counts = {str(status): count for status, count in resumed.counts.items()}
 
@@ -19,6 +26,6 @@ def progress_bar(total: int, resumed: Report, shown: bool) -> Iterator[Callable[
             bar.set_postfix(counts, refresh=False)
             bar.update()
 
-    with tqdm(total=total, initial=len(resumed.results), unit="sample", disable=not shown) as bar:
+    with new_bar(shown, "sample", total, len(resumed.results)) as bar:
         yield advance
         advance([Result(Status.UNKNOWN)] * (total - sum(counts.values())))
