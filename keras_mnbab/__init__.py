@@ -7,13 +7,33 @@ from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.results import Interrupted, Report, Result, Status
 
 if TYPE_CHECKING:
+    from keras_mnbab.callbacks import VerificationCallback
     from keras_mnbab.evaluation.journal import load_report
+    from keras_mnbab.radius import Curve, Radius
     from keras_mnbab.verifier import Verifier
 
 __version__ = "0.1.0"
-__all__ = ["Interrupted", "Report", "Result", "Status", "UnsupportedModelError", "Verifier", "load_report"]
+__all__ = [
+    "Curve",
+    "Interrupted",
+    "Radius",
+    "Report",
+    "Result",
+    "Status",
+    "UnsupportedModelError",
+    "VerificationCallback",
+    "Verifier",
+    "load_report",
+]
 
-_LAZY = {"Verifier": "verifier", "load_report": "evaluation.journal"}  # Importing these takes a while.
+# Importing these takes a while.
+_LAZY = {
+    "Curve": "radius",
+    "Radius": "radius",
+    "VerificationCallback": "callbacks",
+    "Verifier": "verifier",
+    "load_report": "evaluation.journal",
+}
 
 
 def __getattr__(name: str) -> Any:
