@@ -1,7 +1,6 @@
-"""The README, the user's pages and the tutorial run as written."""
+"""The README and the user's pages run as written."""
 
 import re
-import runpy
 import shlex
 import shutil
 
@@ -20,7 +19,9 @@ def beside_the_saved_models(repository, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/large-runs.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/large-runs.md", "docs/training.md", "docs/plots.md"]
+)
 def test_python_examples_pass_their_own_assertions(repository, page):
     code = "\n".join(blocks(repository / page, "python"))
     assert "assert " in code
@@ -35,9 +36,3 @@ def test_shell_examples_finish(repository, page):
         with pytest.raises(SystemExit) as stop:
             raise SystemExit(main(shlex.split(command)))
         assert stop.value.code == 0, command
-
-
-def test_the_tutorial_finds_a_proof_and_a_counterexample(repository):
-    names = runpy.run_path(str(repository / "tutorials" / "first_proof.py"))
-    assert (names["proof"].status, names["refutation"].status) == ("verified", "falsified")
-    assert names["mistake"] != names["label"]
