@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from keras_mnbab.backend import Array, Ops, map_arrays
+from keras_mnbab.backend.records import T
 from keras_mnbab.bounds.backsubstitution import Duals, Matrices, Point, Problem, backward, forward
 
 RATES = Duals(below=1.0, above=1.0, beta=None, tilt=1.5, lean=None, gamma=1.0, log_t=2.0, weights=0.5)
@@ -82,7 +83,7 @@ def ascend(xp: Ops, matrices: Matrices, problem: Problem, duals: Duals, effort: 
     return duals, point
 
 
-def single(xp: Ops, record: tuple) -> tuple:
+def single(xp: Ops, record: T) -> T:
     """The record with float32 in place of float64."""
     return map_arrays(lambda x: xp.cast(x, "float32") if x.dtype == "float64" else x, record)
 

@@ -143,7 +143,7 @@ def _tiles(layer: Layer) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Each tile's weights, its rows and its columns."""
     weights = layer.weights
     if isinstance(weights, Dense):
-        return [(weights.values, *map(np.arange, weights.values.shape))]
+        return [(weights.values, np.arange(len(weights.values)), np.arange(weights.values.shape[1]))]
     counts = np.bincount(weights.places // weights.rows.shape[1])
     return [(v[:n], rows[:n], read) for v, rows, read, n in zip(*weights[:3], counts, strict=True)]
 
@@ -163,7 +163,7 @@ def _activate(layer: Layer, forms: Forms, radius: np.ndarray, bounds: Interval, 
     index = np.flatnonzero(symbolic)
     own, scale = _settled(forms.take(index)), radius[index]
     fields = slope, middle, half, size * (1 + radius / np.where(symbolic, np.maximum(-lo, hi), 1)), lo, hi, layer.bias
-    neurons = Neurons(own.center, scale, own.error / scale, *(x[index] for x in fields), layer.positions[index])
+    neurons = Neurons(own.center, scale, own.error / scale, *(x[index] for x in (*fields, layer.positions)))
     block = Block(function, _scaled(own.rows, 1 / scale[:, 0]), neurons)
 
     rows = _scaled(forms.rows, slope[:, 0]) + _symbols(index, half[index, 0], first, forms.rows.shape)

@@ -46,20 +46,25 @@ def _with_limits(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def wrap(floors: np.ndarray) -> np.ndarray:
-    """WraLU: turn each face about the orthants' edges, one neuron and side at a time, until it meets a vertex."""
-    points = vertices(floors)
+    """WraLU: turn each face about the orthants' edges, one neuron and side at a time, until it meets a vertex.
+
+    The first neuron takes most of the slack, so each gets a turn at being first.
+    """
+    points, rows = vertices(floors), []
     if not len(points):
         return np.zeros((0, 7))
-    slack = np.maximum(points @ FACES.T - np.clip(floors, -3, 4), 0)
-    on_u, on_relu = -FACES, np.zeros_like(FACES)
-    for i, sign in itertools.product(range(3), (1, -1)):
-        part = np.maximum(sign * points[:, i, None], 0)
-        if (side := part[:, 0] > 1e-6).any():
-            turn = np.maximum((slack[side] / part[side]).min(0), 0)
-            slack -= turn * part
-            on_relu[:, i] += turn
-            on_u[:, i] -= turn * (sign < 0)
-    return _with_limits(np.c_[on_u, on_relu], points)
+    for first in range(3):
+        slack = np.maximum(points @ FACES.T - np.clip(floors, -3, 4), 0)
+        on_u, on_relu = -FACES, np.zeros_like(FACES)
+        for i, sign in itertools.product(np.roll(range(3), -first), (1, -1)):
+            part = np.maximum(sign * points[:, i, None], 0)
+            if (side := part[:, 0] > 1e-6).any():
+                turn = np.maximum((slack[side] / part[side]).min(0), 0)
+                slack -= turn * part
+                on_relu[:, i] += turn
+                on_u[:, i] -= turn * (sign < 0)
+        rows.append(np.c_[on_u, on_relu])
+    return _with_limits(np.unique(np.vstack(rows).round(9), axis=0), points)
 
 
 def exact(floors: np.ndarray) -> np.ndarray:

@@ -38,5 +38,6 @@ def model_noise(network: Network, box: Interval, layers: Sequence[Interval]) -> 
 def _steepest(function: str, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
     if function in SMOOTH:
         smooth = SMOOTH[function]
-        return np.max([np.abs(smooth.slope(np.clip(z, lo, hi))) for z in (lo, hi, *smooth.bends)], axis=0)
+        points = [lo, hi, *(np.clip(bend, lo, hi) for bend in smooth.bends)]
+        return np.abs(smooth.slope(np.array(points))).max(0)
     return (hi > 0) | (function == "linear")

@@ -112,8 +112,8 @@ class Solver:
         for problem, start in self._device.feed(chunk, calls):
             self.budget.check()
             answers.append(self._device.run(solve, self._matrices, self._margins, problem, start, effort))
-        bound, *rest = side_by_side(self._device.get(tuple(answers)))
-        return Answer(np.where(np.isfinite(bound[0]), bound[0], -np.inf), *rest)
+        bound, xi, found, point = side_by_side(self._device.get(tuple(answers)))
+        return Answer(np.where(np.isfinite(bound[0]), bound[0], -np.inf), xi, found, point)
 
     def check(self, question: Question, duals: Duals) -> float:
         """The bound that float64 `duals` prove for one problem."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_mnbab.backend import Budget, take
+from keras_mnbab.backend import Budget, joined, take
 from keras_mnbab.bounds.deeppoly import DeepPoly, Planes
 from keras_mnbab.bounds.relaxations import Interval, bent
 from keras_mnbab.bounds.rounding import model_noise, share
@@ -50,8 +50,8 @@ class InputSearch:
         inquiry, pool = self.inquiry, Pool[Boxes](self.budget)
         cases, size = inquiry.open, int(np.clip(2**23 // inquiry.network.work, 16, 512))
         inquiry.subproblems += len(cases)
-        bounds, layers = np.where(inquiry.settled, np.inf, inquiry.lower)[:, None], zip(*inquiry.layers, strict=True)
-        wave = Boxes(*inquiry.box, bounds, *map(np.concatenate, layers), np.array([-1]), np.array([0]))
+        bounds, (lo, hi) = np.where(inquiry.settled, np.inf, inquiry.lower)[:, None], joined(inquiry.layers)
+        wave = Boxes(*inquiry.box, bounds, lo, hi, np.array([-1]), np.array([0]))
         due = 0.0
         while len(cases):
             halves = self._step(wave)
@@ -78,7 +78,7 @@ class InputSearch:
         kinks = sum((bent("relu", *own).sum(0) for x, own in pairs if x.function == "relu"), 0 * boxes.kinks)
         stalled = (boxes.stalled + 1) * (kinks == boxes.kinks) * (kinks > 0)
         blame = poly.blame(aim) * (upper - lower) / (boxes.upper - boxes.lower)
-        boxes = Boxes(lower, upper, bounds, *map(np.concatenate, zip(*poly.layers, strict=True)), kinks, stalled)
+        boxes = Boxes(lower, upper, bounds, *joined(poly.layers), kinks, stalled)
 
         is_open, middle = (bounds < np.inf).any(0), (lower + upper) / 2
         width = np.where((lower < middle) & (middle < upper), upper - lower, 0)

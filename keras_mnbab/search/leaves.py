@@ -4,13 +4,34 @@ The solver is not trusted. Its duals go back through the bound routine, and its 
 """
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import linprog
 
-from keras_mnbab.backend import map_arrays
+from keras_mnbab.backend import map_arrays, take
+from keras_mnbab.bounds.backsubstitution import Problem
 from keras_mnbab.bounds.matrices import narrowed
 from keras_mnbab.bounds.rounding import share
 from keras_mnbab.search.subproblems import Prover, Subproblems
+
+
+class Programs:
+    """Linear programs for subproblems on which the ascent has stalled.
+
+    A few steps cannot balance many active splits exactly, but on a small system a program soon can. They are paid for
+    from a credit, which the tree earns slowly and a program that closes its subproblem earns at once.
+    """
+
+    def __init__(self, prover: Prover):
+        self._prover, work = prover, prover.solver.work
+        self._credit, self._earned = (8.0, 20 / (work + 2000)) if work <= 100_000 else (0.0, 0.0)
+
+    def rescue(self, wave: Subproblems, before: np.ndarray) -> None:
+        """Raise, in place, bounds that are little better than they were `before`."""
+        prover = self._prover
+        self._credit += self._earned * len(before)
+        for i in np.flatnonzero(wave.bound - before <= 0.1 * (prover.enough - before)):
+            if self._credit >= 1 and wave.bound[i] <= prover.enough:
+                wave.bound[i] = max(wave.bound[i], solve_leaf(prover, take(wave, [i])))
+                self._credit += 3 * (wave.bound[i] > prover.enough) - 1
 
 
 def solve_leaf(prover: Prover, leaf: Subproblems) -> float:
@@ -19,50 +40,49 @@ def solve_leaf(prover: Prover, leaf: Subproblems) -> float:
     The first program minimises the goal. An infeasible one has no duals, so the second minimises the largest
     violation of the goal and the splits together.
     """
-    solver, question = prover.solver, prover.question(leaf)
-    count, size, rows = solver.system.inputs, solver.system.size, prover.goals.constant.shape[1]
-    blank = map_arrays(lambda x: np.zeros(x.shape), leaf.duals)._replace(weights=np.ones((rows, 1)))
+    solver, system, question = prover.solver, prover.solver.system, prover.question(leaf)
+    goals = prover.goals.constant.shape[1]
+    solver.budget.need(100 * system.size * system.width)
+    blank = map_arrays(lambda x: np.zeros(x.shape), leaf.duals)._replace(weights=np.ones((goals, 1)))
     problem = solver.problem(question, blank)
-    z = narrowed(solver.system.rows, np.arange(solver.system.width))
-    eta = sparse.eye_array(size, solver.system.width, k=count, format="csr")
-    below, above = problem.below, problem.above
-    lines = [
-        (1, below.slope, below.offset),
-        (1, below.slope + below.more_slope, below.offset + below.more_offset),
-        (-1, above.slope, above.offset),
-    ]
-    scales = [np.maximum(np.abs(slope), 1) for _, slope, _ in lines]
-    matrix = sparse.vstack(
-        [
-            sparse.csr_array(prover.goals.coefficients.T),
-            z,
-            -z,
-            *((z * slope - eta) * (side / scale) for (side, slope, _), scale in zip(lines, scales, strict=True)),
-        ]
-    )
-    offsets = (-side * offset / scale for (side, _, offset), scale in zip(lines, scales, strict=True))
-    limits = np.vstack([-prover.goals.constant.T, problem.hi, -problem.lo, *offsets])[:, 0]
-    ranges = [(-1, 1)] * count + [(None, None)] * (size + 1)
+    matrix, limits, scales = _inequalities(prover, problem)
+    cost, ranges = np.r_[np.zeros(system.width), 1], [(-1, 1)] * system.inputs + [(None, None)] * (system.size + 1)
 
     best = -np.inf
-    for soft in (rows, rows + 2 * size):
+    for soft in (goals, goals + 2 * system.size):
         solver.budget.check()
-        violation = -(np.arange(len(limits)) < soft)[:, None].astype(float)
-        options = {"time_limit": min(max(solver.budget.left, 1e-3), 1e6)}
-        cost = np.r_[np.zeros(solver.system.width), 1]
-        found = linprog(cost, sparse.hstack([matrix, violation]), limits, bounds=ranges, options=options)
+        violation = np.where(np.arange(len(limits)) < soft, -1.0, 0.0)
+        options = {"presolve": False, "time_limit": float(np.clip(solver.budget.left, 1e-3, 1e6))}
+        found = linprog(cost, np.c_[matrix, violation], limits, bounds=ranges, options=options)
         if not found.success:
             continue
-        prices = np.maximum(-found.ineqlin.marginals, 0)[:, None]
-        weights, (on_hi, on_lo, first, second, _) = prices[:rows], np.split(prices[rows:], 5)
-        first, second = first / scales[0], second / scales[1]
-        mix = second / np.maximum(first + second, 1e-300)
-        bound = solver.check(question, blank._replace(below=mix, beta=(on_hi - on_lo) / problem.price, weights=weights))
+        weights, prices = np.split(np.maximum(-found.ineqlin.marginals, 0)[:, None], [goals])
+        (on_hi, on_lo), lines = np.split(prices.reshape(6, system.size, 1), [2])
+        lines = lines / scales
+        below, above = lines[1::2] / np.maximum(lines[::2] + lines[1::2], 1e-300)
+        duals = blank._replace(below=below, above=above * (problem.gain == 0), beta=(on_hi - on_lo) / problem.price)
+        bound = solver.check(question, duals._replace(weights=weights))
         if bound > 0:
             return np.inf
         if weights.sum() > 0:
-            best = max(best, bound / weights.sum() * (1 + share(rows)))
-        prover.inquiry.offer(prover.condensed.inputs_at(found.x[:count, None]))
+            best = max(best, bound / weights.sum() * (1 + share(goals)))
+        prover.inquiry.offer(prover.condensed.inputs_at(found.x[: system.inputs, None]))
         if best > prover.enough:
             break
     return best
+
+
+def _inequalities(prover: Prover, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`matrix @ generators <= limits` for the goals, `hi`, `lo`, the two lines below and the two above, in that order.
+
+    Each line is divided by its entry of the third array. Box cuts and multi-neuron constraints are left out.
+    """
+    system, below, above, plain = prover.solver.system, problem.below, problem.above, problem.gain == 0
+    z, eta = narrowed(system.rows, np.arange(system.width)).toarray(), np.eye(system.size, system.width, system.inputs)
+    choices = (below, 0), (below, 1), (above, 0), (above, plain)
+    slopes = np.array([lines.slope + mix * lines.more_slope for lines, mix in choices])
+    offsets = np.array([lines.offset + mix * lines.more_offset for lines, mix in choices])
+    scales = np.maximum(np.abs(slopes), 1)
+    factors = np.array([1, 1, -1, -1])[:, None, None] / scales
+    matrix = np.vstack([prover.goals.coefficients.T, z, -z, *(factors * (slopes * z - eta))])
+    return matrix, np.vstack([-prover.goals.constant.T, problem.hi, -problem.lo, *(-factors * offsets)])[:, 0], scales

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_mnbab.backend import side_by_side, take
 from keras_mnbab.search.branching import RULES, CostAdjusted, pressure, split_costs
-from keras_mnbab.search.leaves import solve_leaf
+from keras_mnbab.search.leaves import Programs, solve_leaf
 from keras_mnbab.search.options import Options
 from keras_mnbab.search.pool import Pool
 from keras_mnbab.search.separation import Separator
@@ -45,22 +45,20 @@ class Tree:
         self._rule = CostAdjusted(rule, split_costs(system, self._rebounded)) if options.cost_adjusted else rule
         self._pool = Pool[Waiting](prover.solver.budget)
         self._matters = system.needed(np.flatnonzero(prover.goals.coefficients.any(1)))[system.inputs :, None]
-        self._rate = RATE
         self._stuck = np.inf  # the least bound of a leaf that could be neither closed nor falsified
 
     def search(self, root: Subproblems) -> None:
         """Raises when it finds a counterexample or runs out of time; the inquiry always has the bound so far."""
         prover, pool, visited, due = self.prover, self._pool, 0, FIRST_SEPARATION
+        programs = Programs(prover)
         self._file(root)
         while len(pool):
             chunk = prover.solver.chunk
             split = children(pool.pop(int(np.clip(len(pool) // 4, chunk // 2, 2 * chunk))))
             prover.inquiry.subproblems += len(split.neuron)
             visited += len(split.neuron)
-            wave = prover.bounded(split.subproblems, STEPS, self._rate)
-            # Children that do no better than their parents are overshooting: their duals were nearly right.
-            overshot = np.mean(wave.bound <= split.subproblems.bound) > 0.3
-            self._rate = float(np.clip(self._rate * (0.5 if overshot else 1.3), RATE / 100, RATE))
+            wave = prover.bounded(split.subproblems, STEPS, RATE)
+            programs.rescue(wave, split.subproblems.bound)
             wave = self._rebound(wave, split.neuron) if self._rebounded else wave
             self._file(wave)
             if self._separator and visited >= due and len(pool) > 8:
@@ -80,7 +78,7 @@ class Tree:
         neurons = np.argsort(-merit[:, again], axis=0)[: self._rebounded]
         rank, owners = np.nonzero(np.take_along_axis(merit[:, again], neurons, 0))
         tighter = prover.tightened(take(wave, again), neurons[rank, owners], owners)
-        return side_by_side([take(wave, ~again), prover.bounded(tighter, STEPS, self._rate)])
+        return side_by_side([take(wave, ~again), prover.bounded(tighter, STEPS, RATE)])
 
     def _file(self, wave: Subproblems) -> None:
         """Drop what is closed, solve the leaves, and queue the rest with the split that each will get."""

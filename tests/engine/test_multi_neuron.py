@@ -70,7 +70,9 @@ def test_the_wrap_gains_most_of_what_the_exact_hull_does_from_above():
         floors, _ = octahedron(seed)
         lo, hi, unit = floors[-6:-3], -floors[-3:], np.eye(3)
         slope = hi / (hi - lo)
-        triangles = np.r_[np.c_[unit, -unit, 0 * lo], np.c_[0 * unit, -unit, 0 * lo], np.c_[-np.diag(slope), unit, -slope * lo]]
+        triangles = np.r_[
+            np.c_[unit, -unit, 0 * lo], np.c_[0 * unit, -unit, 0 * lo], np.c_[-np.diag(slope), unit, -slope * lo]
+        ]
         base = np.r_[triangles, np.c_[-FACES, 0 * FACES, -floors]]
         systems = base, np.r_[base, wrap(floors)], np.r_[base, exact(floors)]
         points = orthant_vertices(floors)

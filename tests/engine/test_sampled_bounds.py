@@ -33,10 +33,15 @@ def test_relaxations_hold_at_sampled_points(function):
     below, above = relax(function, lo, hi)
     assert all((slope * z + offset <= y + slack).all() for slope, offset in below)
     assert all((slope * z + offset >= y - slack).all() for slope, offset in above)
-    for slope, (low, high) in (0, image(function, lo, hi)), (s := chord_slope(function, lo, hi), band(function, s, lo, hi)):
+    for slope, (low, high) in (
+        (0, image(function, lo, hi)),
+        (s := chord_slope(function, lo, hi), band(function, s, lo, hi)),
+    ):
         rest = y - slope * z
         assert ((low - slack <= rest) & (rest <= high + slack)).all()
-        assert (high - low <= 1.01 * np.ptp(rest, axis=0) + 1e-4 * (hi - lo + np.ptp(y, axis=0)) + 100 * slack).all(), "and is tight"
+        assert (high - low <= 1.01 * np.ptp(rest, axis=0) + 1e-4 * (hi - lo + np.ptp(y, axis=0)) + 100 * slack).all(), (
+            "and is tight"
+        )
 
 
 def sampled(box, count=400):
@@ -56,7 +61,11 @@ def assert_contains_samples(model, radius):
     np.testing.assert_allclose(values[-1].T, model.run(values[0].T), atol=1e-3 * (1 + np.abs(values[-1]).max()))
 
     condensed = condense(network, box, budget, partial(ranges, steps=4, box_cuts=True, budget=budget))
-    for layers in DeepPoly(network, box, budget).layers, DeepPoly(network, box, budget, substitute=False).layers, condensed.layers:
+    for layers in (
+        DeepPoly(network, box, budget).layers,
+        DeepPoly(network, box, budget, substitute=False).layers,
+        condensed.layers,
+    ):
         for z, (lo, hi) in zip(sums, layers, strict=True):
             assert ((lo <= z) & (z <= hi)).all()
     rows = np.random.default_rng(2).normal(size=(3, len(values[-1])))
@@ -111,7 +120,9 @@ def test_every_zoo_model_matches_its_reference_and_contains_its_samples(shared):
             return arrays if len(arrays) > 1 else arrays[0]
 
         def flat(outputs):
-            parts = outputs.values() if isinstance(outputs, dict) else outputs if isinstance(outputs, list) else [outputs]
+            parts = (
+                outputs.values() if isinstance(outputs, dict) else outputs if isinstance(outputs, list) else [outputs]
+            )
             return np.concatenate([np.ravel(part) for part in parts])
 
         tolerance = 2e-3 if "float16" in name else 2e-5
