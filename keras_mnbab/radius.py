@@ -90,8 +90,9 @@ def narrowed(radius: Radius, x: np.ndarray, epsilon: float, result: Result) -> R
     if result.status == Status.VERIFIED:
         return replace(radius, lower=max(radius.lower, epsilon), correct=True)
     if result.status == Status.FALSIFIED:
-        distance = math.nextafter(np.abs(result.counterexample - x).max(), math.inf)
-        return replace(radius, upper=min(epsilon, distance), counterexample=result.counterexample)
+        distance = float(np.abs(result.counterexample - x).max())
+        rounded_up = math.nextafter(distance, math.inf) if distance else 0.0
+        return replace(radius, upper=min(epsilon, rounded_up), counterexample=result.counterexample)
     return radius
 
 
@@ -114,7 +115,7 @@ def bracket(
     undecided: dict[float, str] = {}
     while clock.left > 0 and radius.lower < min(limit, (1 - tolerance) * radius.upper):
         undecided = {epsilon: why for epsilon, why in undecided.items() if radius.lower < epsilon < radius.upper}
-        epsilon = _next_radius(radius, sorted(undecided), scale / 64, limit, tolerance)
+        epsilon = _next_radius(radius, sorted(undecided), scale, limit, tolerance)
         if epsilon is not None:
             result = decide(epsilon, min(allowance, clock.left))
             radius, undecided[epsilon] = narrowed(radius, x, epsilon, result), result.reason
@@ -127,17 +128,18 @@ def bracket(
     return replace(radius, lower=math.inf) if radius.status(reach) == Status.VERIFIED else radius
 
 
-def _next_radius(radius: Radius, undecided: list[float], first: float, limit: float, tolerance: float) -> float | None:
-    """The middle of the wider gap beside the undecided radii, or None once they are most of the bracket."""
+def _next_radius(radius: Radius, undecided: list[float], scale: float, limit: float, tolerance: float) -> float | None:
+    """The middle of a gap beside the undecided radii, or None once both gaps are narrow. Proofs come first."""
     farthest = max([radius.lower, *undecided])
     if math.isinf(radius.upper) and farthest < limit:
-        return min(max(GROWTH * farthest, first), limit)
+        return min(max(GROWTH * farthest, scale / 64), limit)
     top = min(radius.upper, limit)
     edges = undecided or [top]
-    low, high = max((radius.lower, edges[0]), (edges[-1], top), key=lambda gap: gap[1] - gap[0])
-    middle = (low + high) / 2
-    is_worthwhile = high - low > max(edges[-1] - edges[0], tolerance * top / 4)
-    return middle if is_worthwhile and low < middle < high else None
+    for low, high in (radius.lower, edges[0]), (edges[-1], top):
+        narrow = max(min(edges[-1] - edges[0], high / 4), tolerance * min(top, scale) / 4)
+        if high - low > narrow and low < (middle := (low + high) / 2) < high:
+            return middle
+    return None
 
 
 def sweep(

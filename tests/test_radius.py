@@ -34,6 +34,7 @@ def test_the_bracket_closes_on_the_true_distance(diamond, x, clip, distance):
 def test_a_misclassified_sample_has_radius_zero(diamond):
     radius = diamond.radius([1, 1], 1)
     assert (radius.lower, radius.upper, radius.status(0)) == (0, 0, "falsified")
+    assert diamond.accuracy_curve([[1, 1]], [1], [0.5]).radii[0].upper == 0
 
 
 def test_a_sample_that_is_safe_on_the_whole_range_has_no_finite_radius(diamond):
@@ -105,13 +106,13 @@ def test_hard_radii_get_more_time_only_after_the_easy_ones():
     assert allowances[1:] == sorted(allowances[1:])
 
 
-@pytest.mark.parametrize(("low", "high"), [(0.2, 0.4), (-1, 0.4), (0.2, math.inf), (-1, math.inf)])
+@pytest.mark.parametrize(("low", "high"), [(0.2, 0.4), (0.005, 0.4), (-1, 0.4), (0.2, math.inf), (-1, math.inf)])
 def test_radii_that_no_time_decides_stay_inside_the_bracket(low, high):
     def decide(epsilon, _):
         return Result(Status.UNKNOWN, reason="rounding") if low < epsilon < high else answer(epsilon, 0.3)
 
     radius = bracket(decide, np.zeros(1), math.inf, 0.01, Clock(), lambda: None)
-    assert radius.lower <= max(low, 0)
+    assert low / 2 <= radius.lower <= max(low, 0)
     assert high <= radius.upper <= 2 * high
 
 
