@@ -69,6 +69,8 @@ NUMPY = Ops()
 class Device:
     """Holds arrays and runs `function(xp, *records)` on them."""
 
+    xp = NUMPY
+
     def put(self, record: T) -> T:
         return record
 
@@ -81,8 +83,7 @@ class Device:
         return map(make, range(count))
 
     def run(self, function: Callable[..., T], *records: Any) -> T:
-        with np.errstate(all="ignore"):
-            return function(NUMPY, *records)
+        return function(self.xp, *records)
 
 
 HOST = Device()

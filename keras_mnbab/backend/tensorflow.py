@@ -66,6 +66,8 @@ class TensorFlowOps(Ops):
 class TensorFlowDevice(Device):
     """Traces a function once for each structure of its records, whatever their sizes."""
 
+    xp = TensorFlowOps()
+
     def __init__(self) -> None:
         self._traces: dict[Any, Any] = {}
         self._queues: dict[Any, _Queue] = {}
@@ -138,6 +140,6 @@ def _trace(function: Callable[..., Any], records: tuple[Any, ...]) -> Any:
     specs = _specs(records)
 
     def flat(*arrays: Array) -> Any:
-        return function(TensorFlowOps(), *filled(specs, arrays))
+        return function(TensorFlowDevice.xp, *filled(specs, arrays))
 
     return tf.function(flat, autograph=False).get_concrete_function(*arrays_of(specs))

@@ -8,11 +8,14 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from keras_mnbab.backend import NUMPY, Budget
-from keras_mnbab.bounds.matrices import Dense, narrowed, sparse, used_columns
+from keras_mnbab.bounds.matrices import Dense, narrowed, product, sparse, used_columns
 from keras_mnbab.bounds.network import Layer, Network
 from keras_mnbab.bounds.relaxations import Interval, band, bent, chord_slope, extent, image
 from keras_mnbab.bounds.rounding import share
 from keras_mnbab.bounds.system import Block, Forms, Neurons, System
+
+BYTES_PER_ENTRY = 24
+"""A value, its column, and one copy of both."""
 
 Refine = Callable[[System, Forms, np.ndarray], Interval]
 """From the system so far, some forms and their positions, to bounds on the forms."""
@@ -103,39 +106,46 @@ def _scaled(rows: csr_array, factors: np.ndarray) -> csr_array:
     return csr_array((rows.data * np.repeat(factors, np.diff(rows.indptr)), rows.indices, rows.indptr), rows.shape)
 
 
-def _affine(
-    layer: Layer, values: list[_Value], known: Interval | None, budget: Budget
-) -> tuple[Forms, np.ndarray, Interval]:
-    """The layer's sums, how far they can be from their centres, and the bounds that come for free."""
-    centers, errors, reaches, los, his = (
-        layer.read(field) for field in zip(*((v.forms.center, v.forms.error, *v[1:]) for v in values), strict=True)
-    )
+def _intervals(layer: Layer, values: list[_Value], known: Interval | None) -> tuple[np.ndarray, np.ndarray, Interval]:
+    """The centres of the layer's sums, their rounding errors, and their bounds by interval arithmetic."""
+    fields = zip(*((value.forms.center, value.forms.error, *value[1:]) for value in values), strict=True)
+    centers, errors, reaches, los, his = map(layer.read, fields)
     rounding = share(layer.terms)
     center, middle = np.hsplit(layer.weights.times(NUMPY, np.c_[centers, (los + his) / 2]) + layer.bias, 2)
     spreads = np.c_[errors + rounding * reaches, (his - los) / 2 + rounding * np.maximum(-los, his)]
     error, spread = np.hsplit(layer.sizes.times(NUMPY, spreads) + rounding * layer.bias_size, 2)
     lo, hi = middle - spread, middle + spread
-    if known:
-        lo, hi = np.fmax(lo, known[0]), np.fmin(hi, known[1])
+    return center, error, (np.fmax(lo, known[0]), np.fmin(hi, known[1])) if known else (lo, hi)
 
-    source = vstack([values[s].forms.rows for s in layer.sources], format="csr") if layer.sources[1:] else None
-    source = values[layer.sources[0]].forms.rows if source is None else source
-    radius, pieces, order = np.zeros_like(center), [], []
+
+def _affine(
+    layer: Layer, values: list[_Value], known: Interval | None, budget: Budget
+) -> tuple[Forms, np.ndarray, Interval]:
+    """The layer's sums, how far they can be from their centres, and the bounds that come for free.
+
+    A ReLU that is surely off gets an empty row.
+    """
+    center, error, (lo, hi) = _intervals(layer, values, known)
+    parts = [values[source].forms.rows for source in layer.sources]
+    source = vstack(parts, format="csr") if len(parts) > 1 else parts[0]
+    radius, pieces, order, held = np.zeros_like(center), [], [], sum(value.forms.rows.nnz for value in values)
     for weights, own, read in _tiles(layer):
         budget.check()
-        live = hi[own, 0] > 0 if layer.function == "relu" else np.ones(len(own), bool)
-        picked = source[read]
+        live = (hi[own, 0] > 0) | (layer.function != "relu")
+        varies = source.indptr[read + 1] > source.indptr[read]
+        own, picked = own[live], source[read[varies]]
         used = used_columns(picked)
-        block = np.zeros((len(own), len(used)))
-        block[live] = weights[live] @ narrowed(picked, used).toarray()
+        budget.need(BYTES_PER_ENTRY * (held + len(own) * len(used)))
+        block = product(weights[live][:, varies], narrowed(picked, used))
         radius[own] = (np.abs(block).sum(1, keepdims=True) + error[own]) * (1 + share(len(used)))
-        hi[own[live]] = np.fmin(hi[own[live]], (center[own] + radius[own])[live])
-        lo[own[live]] = np.fmax(lo[own[live]], (center[own] - radius[own])[live])
-        if layer.function == "relu":
-            block[hi[own, 0] <= 0] = 0
-        pieces.append(sparse(block, used, source.shape[1]))
-        order.append(own)
-    rows = pieces[0] if len(pieces) == 1 else vstack(pieces, format="csr")[np.argsort(np.concatenate(order))]
+        lo[own], hi[own] = np.fmax(lo[own], center[own] - radius[own]), np.fmin(hi[own], center[own] + radius[own])
+        live = (hi[own, 0] > 0) | (layer.function != "relu")
+        pieces.append(sparse(block[live], used, source.shape[1]))
+        order.append(own[live])
+        held += pieces[-1].nnz
+    places = np.full(len(center), sum(map(len, order)))
+    places[np.concatenate(order)] = np.arange(places[0])
+    rows = vstack([*pieces, csr_array((1, source.shape[1]))], format="csr")[places]
     return Forms(center, rows, error), radius, (lo, hi)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_mnbab.backend import NUMPY, Budget
+from keras_mnbab.backend import NUMPY, Budget, side_by_side
 from keras_mnbab.bounds.network import Layer, Network
 from keras_mnbab.bounds.relaxations import Interval, bent, extent, image, relax
 from keras_mnbab.bounds.rounding import share
@@ -72,11 +72,13 @@ class DeepPoly:
 
     def planes(self, rows: np.ndarray) -> Planes:
         """Lower bounds on `rows . outputs`, for rows `[outputs, rows, boxes]`."""
-        count, k = self.box[0].shape[1], len(self.network.layers) - 1
-        size = max(1, self._columns(k) // rows.shape[1])
-        chunks = [slice(start, start + size) for start in range(0, count, size)]
-        parts = [self._substitute(k, rows[..., chunk], chunk) for chunk in chunks]
-        return Planes(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
+        k = len(self.network.layers) - 1
+        room, (_, height, count) = self._columns(k), rows.shape
+        if height > room:
+            parts = [self.planes(rows[:, start : start + room]) for start in range(0, height, room)]
+            return Planes(*(np.concatenate(field, axis=-2) for field in zip(*parts, strict=True)))
+        chunks = [slice(start, start + room // height) for start in range(0, count, room // height)]
+        return side_by_side([self._substitute(k, rows[..., chunk], chunk) for chunk in chunks])
 
     def blame(self, rows: np.ndarray) -> np.ndarray:
         """How much of the looseness in each box's row `[outputs, boxes]` comes from each input's width.
@@ -101,7 +103,8 @@ class DeepPoly:
         return blame
 
     def _columns(self, k: int) -> int:
-        return max(32, CHUNK // max(self.network.widths[: k + 2]))
+        widest = max(self.network.widths[: k + 2])
+        return max(CHUNK // widest, min(32, 2**22 // widest), 2)
 
     def _refine(self, k: int, lo: np.ndarray, hi: np.ndarray) -> None:
         """Narrow the unstable neurons' bounds in place. Boxes with about as many of them go together."""

@@ -17,8 +17,8 @@ class Dense(NamedTuple):
     def transposed_times(self, xp: Ops, x: Array) -> Array:
         return xp.matmul(self.values, x, transposed=True)
 
-    def absolute(self) -> Self:
-        return self._replace(values=np.abs(self.values))
+    def absolute(self, xp: Ops) -> Self:
+        return self._replace(values=xp.abs(self.values))
 
 
 class Tiles(NamedTuple):
@@ -41,8 +41,8 @@ class Tiles(NamedTuple):
     def transposed_times(self, xp: Ops, x: Array) -> Array:
         return xp.scatter(xp.matmul(self.values, xp.take(x, self.rows), transposed=True), self.columns, self.width)
 
-    def absolute(self) -> Self:
-        return self._replace(values=np.abs(self.values))
+    def absolute(self, xp: Ops) -> Self:
+        return self._replace(values=xp.abs(self.values))
 
 
 class Stack(NamedTuple):
@@ -58,8 +58,8 @@ class Stack(NamedTuple):
         first, *rest = (part.transposed_times(xp, piece) for part, piece in zip(self.parts, pieces, strict=True))
         return sum(rest, first)
 
-    def absolute(self) -> Self:
-        return self._replace(parts=tuple(part.absolute() for part in self.parts))
+    def absolute(self, xp: Ops) -> Self:
+        return self._replace(parts=tuple(part.absolute(xp) for part in self.parts))
 
 
 Matrix = Dense | Tiles | Stack
@@ -86,7 +86,7 @@ def used_columns(matrix: csr_array) -> np.ndarray:
 
 def narrowed(matrix: csr_array, columns: np.ndarray) -> csr_array:
     """`matrix[:, columns]`, where `columns` holds every column in use."""
-    renumbered = np.zeros(matrix.shape[1], np.int32)
+    renumbered = np.empty(matrix.shape[1], np.int32)
     renumbered[columns] = np.arange(len(columns))
     return csr_array((matrix.data, renumbered[matrix.indices], matrix.indptr), (matrix.shape[0], len(columns)))
 
@@ -100,15 +100,25 @@ def sparse(block: np.ndarray, columns: np.ndarray, width: int) -> csr_array:
     )
 
 
+def product(dense: np.ndarray, matrix: csr_array) -> np.ndarray:
+    """`dense @ matrix`. BLAS is so much faster that it pays to fill in the zeros, unless nearly all entries are."""
+    entries = matrix.shape[0] * matrix.shape[1]
+    if matrix.nnz * len(dense) * 10 < entries * (len(dense) + 30):
+        return (matrix.T @ dense.T).T
+    if entries <= 2**22 or matrix.shape[0] == 1:
+        return dense @ matrix.toarray()
+    half = matrix.shape[0] // 2
+    return product(dense[:, :half], matrix[:half]) + product(dense[:, half:], matrix[half:])
+
+
 def tiled(matrix: csr_array, groups: list[np.ndarray]) -> Tiles:
     """One tile for each group of rows."""
-    pieces = [matrix[group] for group in groups]
-    used = [used_columns(piece) for piece in pieces]
+    used = [used_columns(matrix[group]) for group in groups]
     shape = len(groups), max(map(len, groups)), max(map(len, used))
     values, places = np.zeros(shape), np.zeros(matrix.shape[0], np.int32)
     rows, columns = np.zeros(shape[:2], np.int32), np.zeros(shape[::2], np.int32)
-    for t, (group, piece, own) in enumerate(zip(groups, pieces, used, strict=True)):
-        values[t, : len(group), : len(own)] = narrowed(piece, own).toarray()
+    for t, (group, own) in enumerate(zip(groups, used, strict=True)):
+        values[t, : len(group), : len(own)] = narrowed(matrix[group], own).toarray()
         rows[t, : len(group)], columns[t, : len(own)] = group, own
         places[group] = t * shape[1] + np.arange(len(group))
     return Tiles(values, rows, columns, places, np.int32(matrix.shape[1]))

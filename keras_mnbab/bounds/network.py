@@ -135,19 +135,27 @@ def _worth_folding(matrix: csr_array, form: _Form) -> bool:
     return bool(np.bincount(matrix.indices, minlength=len(lengths)) @ lengths <= 2 * (matrix.nnz + lengths.sum()))
 
 
+def _cancels(signed: csr_array, unsigned: csr_array) -> bool:
+    """Whether folding may have added terms of opposite signs."""
+    pairs = (signed.indptr, unsigned.indptr), (signed.indices, unsigned.indices), (np.abs(signed.data), unsigned.data)
+    return not all(np.array_equal(*pair) for pair in pairs)
+
+
 def _layer(form: _Form, function: str, positions: list[np.ndarray]) -> Layer:
     nothing = csr_array((len(form.bias[0]), len(positions[0])))
     matrices = form.matrices or {0: (nothing, nothing)}
-    signed, unsigned = (hstack(side, format="csr") for side in zip(*matrices.values(), strict=True))
+    sides = zip(*matrices.values(), strict=True)
+    signed, unsigned = (hstack(side, format="csr") if side[1:] else side[0] for side in sides)
     reached = _with(unsigned, np.ones(unsigned.nnz)) @ np.concatenate([positions[value] for value in matrices])
     middles = reached / np.maximum(np.diff(unsigned.indptr), 1)[:, None]
-    weights: Dense | Tiles
-    sizes: Dense | Tiles
-    if unsigned.shape[0] * unsigned.shape[1] <= max(3 * unsigned.nnz, 2**17):
-        weights, sizes = Dense(signed.toarray()), Dense(unsigned.toarray())
-    else:
-        groups = neighbourhoods(middles, TILE_ROWS)
-        weights, sizes = tiled(signed, groups), tiled(unsigned, groups)
+    is_dense = unsigned.shape[0] * unsigned.shape[1] <= max(3 * unsigned.nnz, 2**17)
+    groups = [] if is_dense else neighbourhoods(middles, TILE_ROWS)
+
+    def packed(matrix: csr_array) -> Dense | Tiles:
+        return Dense(matrix.toarray()) if is_dense else tiled(matrix, groups)
+
+    weights = packed(signed)
+    sizes = packed(unsigned) if _cancels(signed, unsigned) else weights.absolute(NUMPY)
     terms = form.terms + weights.values.shape[-1] + 8
     return Layer(
         tuple(matrices), weights, form.bias[0][:, None], sizes, form.bias[1][:, None], function, terms, middles

@@ -12,19 +12,18 @@ from keras_mnbab.bounds.statement import goals_of
 from keras_mnbab.bounds.system import Forms, System
 
 GROUP = 64
-BATCH = 256
 
 
 def least(solver: Solver, forms: Forms, weights: csr_array, steps: int, within: Interval | None = None) -> np.ndarray:
     """Lower bounds `[B]` on `weights @ forms`, on the whole box or `within` neurons' bounds `[U, B]`."""
-    bounds = []
-    for start in range(0, weights.shape[0], BATCH):
-        batch = weights[start : start + BATCH]
+    bounds, size = [], 4 * solver.chunk
+    for start in range(0, weights.shape[0], size):
+        batch = weights[start : start + size]
         used = used_columns(batch)
         goals, radii = goals_of(forms.take(used), narrowed(batch, used), solver.system.width)
         question = solver.ask(goals)
         if within:
-            lo, hi = take(within, slice(start, start + BATCH))
+            lo, hi = take(within, slice(start, start + size))
             question = question._replace(lo=lo, hi=hi)
         bound = radii * solver.solve(question, solver.first_duals(len(radii)), steps, rate=0.4).bound
         bounds.append(bound - share(0) * np.abs(bound))

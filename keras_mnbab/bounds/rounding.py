@@ -40,4 +40,4 @@ def _steepest(function: str, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
         smooth = SMOOTH[function]
         points = [lo, hi, *(np.clip(bend, lo, hi) for bend in smooth.bends)]
         return np.abs(smooth.slope(np.array(points))).max(0)
-    return (hi > 0) | (function == "linear")
+    return ((hi > 0) | (function == "linear")).astype(float)

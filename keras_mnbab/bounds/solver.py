@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from keras_mnbab.backend import HOST, NUMPY, Budget, accelerator, arrays_of, map_arrays, side_by_side, take
+from keras_mnbab.backend import HOST, Budget, accelerator, arrays_of, map_arrays, side_by_side, take
 from keras_mnbab.bounds.ascent import Effort, Margins, evaluate, single, solve
 from keras_mnbab.bounds.backsubstitution import Duals, Generators, Matrices, Point, Problem
 from keras_mnbab.bounds.matrices import Dense, Stack, Tiles, narrowed, neighbourhoods, tiled
@@ -41,10 +41,12 @@ class Solver:
         )
         sizes = [span.stop - span.start for span in system.spans] + [0] * (len(signed.m) - len(system.blocks))
         center = np.where(system.is_relu, system.neurons.center / system.neurons.radius, 0)
-        unsigned = Generators(signed.a.absolute(), tuple(m.absolute() for m in signed.m)) if box_cuts else None
-        self._shared = self._both(
-            (signed, unsigned, tuple(map(np.int32, sizes)), center, 1 / (1 + center), 1 / (1 - center))
-        )
+        vectors = tuple(map(np.int32, sizes)), center, 1 / (1 + center), 1 / (1 - center)
+        xp = self._device.xp
+        self._shared: list[tuple[Any, ...]] = []
+        for own, *rest in self._both((signed, *vectors)):
+            unsigned = Generators(own.a.absolute(xp), tuple(m.absolute(xp) for m in own.m)) if box_cuts else None
+            self._shared.append((own, unsigned, *rest))
         self._carry(Constraints())
 
     def constrained(self, constraints: Constraints) -> Self:
@@ -54,7 +56,8 @@ class Solver:
         return other
 
     def _both(self, exact: tuple[Any, ...]) -> tuple[tuple[Any, ...], ...]:
-        return self._device.put((single(NUMPY, exact), exact))
+        exact = self._device.put(exact)
+        return single(self._device.xp, exact), exact
 
     def _carry(self, constraints: Constraints) -> None:
         self.constraints, (members, on_z, on_eta, limits), system = constraints, constraints, self.system

@@ -7,6 +7,7 @@ from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.query import Case
 from keras_mnbab.search.inquiry import Inquiry
 
+MAX_OUTPUTS = 4096
 TOLERANCE = 1e-6
 """An end of a range is settled once its bound is this near to a value seen, as a share of the range."""
 
@@ -15,6 +16,8 @@ class Extremes(Inquiry):
     """Each output and its negative is a case, whose level follows the least value seen."""
 
     def __init__(self, network: Network, box: Interval):
+        if network.widths[-1] > MAX_OUTPUTS:
+            raise ValueError(f"Ranges are limited to {MAX_OUTPUTS:,} outputs. The model has {network.widths[-1]:,}.")
         unit = np.eye(network.widths[-1])
         super().__init__(network, box, [Case(row[None], np.zeros(1), np.zeros(1, bool)) for row in (*unit, *-unit)])
         self._levels = np.full((len(self.rows), 1), np.inf)

@@ -16,7 +16,7 @@ from keras_mnbab.search.inquiry import Inquiry
 from keras_mnbab.search.options import Options
 from keras_mnbab.search.root import constrain, tighten
 from keras_mnbab.search.separation import Separator
-from keras_mnbab.search.subproblems import Prover
+from keras_mnbab.search.subproblems import Prover, Subproblems
 from keras_mnbab.search.tree import Tree
 
 REFINING_STEPS = 3
@@ -33,6 +33,11 @@ class NeuronSearch:
     def search(self) -> None:
         inquiry = self.inquiry
         self.bound(None)
+        if (3 * inquiry.lower + inquiry.upper > 0)[inquiry.open].all():  # so near that a little more may do
+            for case in inquiry.open:
+                self._root(case, steps=4)
+                if not inquiry.settled[case]:
+                    break
         self.bound(REFINING_STEPS)
         if (inquiry.lower + inquiry.upper < 0)[inquiry.open].any():
             self._attack()
@@ -51,6 +56,7 @@ class NeuronSearch:
         condensed = condense(inquiry.network, inquiry.box, self.budget, refine, inquiry.layers)
         inquiry.layers, solver = condensed.layers, Solver(condensed.system, cuts, self.budget)
         rows = np.unique(inquiry.members[inquiry.open])
+        self.budget.need(32 * max(len(rows), inquiry.rows.shape[1]) * condensed.system.width)
         goals, radii = goals_of(condensed.outputs, inquiry.rows[rows], condensed.system.width)
         answer = solver.solve(solver.ask(goals), solver.first_duals(len(rows)), steps=8, rate=0.3)
         bounds, found = np.full(len(inquiry.rows), -np.inf), answer.bound * radii
@@ -67,15 +73,9 @@ class NeuronSearch:
             inquiry.offer(condensed.inputs_at(answer.xi[:, np.argsort(bounds[rows])[:16]]))
 
     def prove(self, case: int) -> None:
-        """Search one case, starting from the duals of its best row."""
         inquiry, options = self.inquiry, self.options
         inquiry.subproblems += 1
-        prover, own = Prover(inquiry, case, self._condensed, self._solver, options.tighten), inquiry.members[case]
-        duals = take(self._duals, np.searchsorted(self._rows, [own[self._bounds[own].argmax()]]))
-        root = prover.bounded(prover.root(duals), steps=25, rate=0.2)
-        prover.report(root.bound[0], whole_box=True)
-        if options.tighten:
-            root = tighten(prover, root)
+        prover, root = self._root(case, steps=25)
         separator = Separator(prover, root, HULLS[options.hulls]) if options.multi_neuron else None
         if separator:
             root = constrain(separator, root)
@@ -83,6 +83,15 @@ class NeuronSearch:
             self._attack()
         if not inquiry.settled[case]:
             Tree(prover, options, separator).search(root)
+
+    def _root(self, case: int, steps: int) -> tuple[Prover, Subproblems]:
+        """One case, bounded further from the duals of its best row, and tightened."""
+        inquiry, options = self.inquiry, self.options
+        prover, own = Prover(inquiry, case, self._condensed, self._solver, options.tighten), inquiry.members[case]
+        duals = take(self._duals, np.searchsorted(self._rows, [own[self._bounds[own].argmax()]]))
+        root = prover.bounded(prover.root(duals), steps, rate=min(0.2, 0.02 * steps))
+        prover.report(root.bound[0], whole_box=True)
+        return prover, tighten(prover, root) if options.tighten else root
 
     def _attack(self) -> None:
         if self._attacks:

@@ -5,7 +5,14 @@ from scipy.sparse import csr_array
 
 from keras_mnbab.backend import joined
 from keras_mnbab.bounds.hulls import Hull
-from keras_mnbab.bounds.multi_neuron import best_of_each_group, choose_groups, constraints_of, octahedra, violations
+from keras_mnbab.bounds.multi_neuron import (
+    CANDIDATES,
+    best_of_each_group,
+    choose_groups,
+    constraints_of,
+    octahedra,
+    violations,
+)
 from keras_mnbab.bounds.refine import least
 from keras_mnbab.bounds.system import Constraints
 from keras_mnbab.search.branching import ActiveConstraintScore, pressure
@@ -46,6 +53,7 @@ class Separator:
         prover, plain, system = self.prover, self._plain, self._plain.system
         merit = (ActiveConstraintScore()(prover, wave) * system.is_relu).mean(1)
         weight = (pressure(prover, wave) * plain.statement.heights(wave.lo, wave.hi) * system.is_relu).mean(1)
+        plain.budget.need(4 * min(system.size, 2 * CANDIDATES) * system.width)
         groups = choose_groups(system, merit, weight, count, self._groups)
         if not len(groups):
             return

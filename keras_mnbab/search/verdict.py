@@ -72,7 +72,7 @@ class Verdict(Inquiry):
         def within(noise: np.ndarray) -> bool:
             return bool((self.rows @ outputs + self.offsets <= np.abs(self.levels(noise)))[self.members].all(1).any())
 
-        if (certain := within(0 * outputs)) or not within(self.noise):
+        if (certain := within(0 * outputs)) or not self.layers or not within(self.noise):
             return certain
         layers = DeepPoly(self.network, (points, points), Budget(), substitute=False).layers
         return within(model_noise(self.network, (points, points), layers))

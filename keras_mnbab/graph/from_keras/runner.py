@@ -1,6 +1,7 @@
 """Running the original model on flat batches, compiled once."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import keras
@@ -49,7 +50,14 @@ class Runner:
             specs = [tf.TensorSpec((self._batch_size, *port.shape), port.dtype) for port in self._inputs.ports]
             # TensorFlow's graph optimiser loses the padding when it fuses it into a Conv3D. XLA does not.
             xla = any(isinstance(layer, keras.layers.ZeroPadding3D) for layer in layers_in(self._model))
-            return tf.function(lambda arrays: self._infer(arrays), [specs], autograph=False, jit_compile=xla or None)
+
+            def infer(arrays: list[Any]) -> list[Any]:
+                with tf.device("/CPU:0"):  # a GPU would round float32 products to TensorFloat-32
+                    return self._infer(arrays)
+
+            function = tf.function(infer, autograph=False, jit_compile=xla or None)
+            traced = cache(lambda: function.get_concrete_function(specs))
+            return lambda arrays: traced()([tf.constant(x) for x in arrays])
         if keras.backend.backend() == "jax":
             import jax
 
