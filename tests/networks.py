@@ -66,7 +66,7 @@ def prover_of(layers, threshold, steps=40, **options):
     verdict.offer = lambda points: None
     search = NeuronSearch(verdict, Options(**options), Budget(), lambda: None)
     search.bound(10)
-    prover = Prover(verdict, 0, search._condensed, search._solver, search.options.tighten)
+    prover = Prover(verdict, 0, search.roots.condensed, search.roots.solver, search.options.tighten)
     return prover, prover.bounded(prover.root(prover.solver.first_duals(1)), steps, 0.2)
 
 

@@ -115,7 +115,12 @@ class _Queue:
         self._dataset = dataset.prefetch(2).with_options(options)
 
     def _arrays(self) -> Iterator[tuple[Array, ...]]:
-        for record in self._records:
+        records = self._records
+        while True:
+            with np.errstate(all="ignore"):  # this is another thread
+                record = next(records, None)
+            if record is None:
+                return
             yield tuple(arrays_of(record))
 
     def feed(self, first: T, rest: Iterator[T]) -> Iterator[T]:
@@ -125,7 +130,8 @@ class _Queue:
             yield first
             yield from (filled(first, arrays) for arrays in prepared)
         finally:
-            self._records = iter(())
+            if self._records is rest:  # an abandoned feed may be closed long after the next has begun
+                self._records = iter(())
 
 
 def _signature(record: Any) -> Any:

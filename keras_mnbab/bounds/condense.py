@@ -165,10 +165,8 @@ def _activate(layer: Layer, forms: Forms, radius: np.ndarray, bounds: Interval, 
     low, high = band(function, slope, lo, hi)
     size = extent(function, lo, hi)
     is_bent = bent(function, lo, hi)
-    middle, half = (
-        (low + high) / 2,
-        (high - low) / 2 + share(0) * size * (is_bent | (function not in ("relu", "linear"))),
-    )
+    is_rounded = is_bent | (function not in ("relu", "linear"))
+    middle, half = (low + high) / 2, (high - low) / 2 + share(0) * size * is_rounded
     symbolic = is_bent & (half > share(1000) * size)
     index = np.flatnonzero(symbolic)
     own, scale = _settled(forms.take(index)), radius[index]

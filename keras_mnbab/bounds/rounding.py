@@ -11,6 +11,8 @@ from keras_mnbab.graph.smooth import SMOOTH
 
 EPSILON = float(np.finfo(np.float64).eps)
 NOISE_FACTOR = 2.0
+_RANGES = {2.0**-10: (2.0**-24, 65504.0), 2.0**-23: (2.0**-126, 3.38e38), 2.0**-52: (0.0, np.inf)}
+"""By machine epsilon. bfloat16 has the range of float32, whose subnormal numbers runtimes often flush to zero."""
 
 
 def share(roundings: int) -> float:
@@ -22,11 +24,14 @@ def model_noise(network: Network, box: Interval, layers: Sequence[Interval]) -> 
     """An estimate `[outputs, boxes]` of how far the model's own rounding can move each output.
 
     `layers` bounds each activation's input. Every sum is taken to be off by one machine epsilon of its unsigned
-    terms, and these errors travel forward independently, through every neuron that is or could become live.
+    terms, and these errors travel forward independently, through every neuron that is or could become live. A sum
+    that could overflow makes the noise infinite, and one that could underflow is off by the smallest number.
     """
+    smallest, largest = _RANGES.get(network.precision, _RANGES[2.0**-23])
     magnitudes, variances = [np.maximum(-box[0], box[1])], [np.zeros_like(box[0])]
     for layer, (lo, hi) in zip(network.layers, layers, strict=True):
-        own = network.precision * layer.magnitude(magnitudes)
+        magnitude = layer.magnitude(magnitudes)
+        own = np.where(magnitude > largest, np.inf, network.precision * magnitude + smallest * (magnitude > 0))
         variance = layer.squares.times(NUMPY, layer.read(variances)) + own**2
         noise = NOISE_FACTOR * np.sqrt(variance)
         low, high = image(layer.function, lo, hi)

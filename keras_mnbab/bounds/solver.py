@@ -34,11 +34,7 @@ class Solver:
         self._device = HOST if system.size * system.width < SMALL else accelerator()
         signed = _generators(system, 1 if self._device is HOST else system.depth, budget)
         self.work = sum(array.size for array in arrays_of(signed))
-        # Problems to a call: enough for fast matrix products, few enough to stay in cache, and soon over.
-        self.chunk = int(np.clip(2**19 // (system.width + 4 * system.size + 1), 32, 1024))
-        self.chunk = max(
-            2, min(self.chunk, 2**29 // (self.work + 1), int(min(budget.part, 2**40)) // (800 * system.width + 1))
-        )
+        self.chunk = _chunk(system, self.work, budget)
         sizes = [span.stop - span.start for span in system.spans] + [0] * (len(signed.m) - len(system.blocks))
         center = np.where(system.is_relu, system.neurons.center / system.neurons.radius, 0)
         vectors = tuple(map(np.int32, sizes)), center, 1 / (1 + center), 1 / (1 - center)
@@ -89,9 +85,8 @@ class Solver:
     def solve(self, question: Question, duals: Duals, steps: int, rate: float) -> Answer:
         """Improve `duals` for so many steps, and evaluate them. If memory runs out, fewer go in each call."""
         at_root = all(map(np.array_equal, question[1:3], (self.system.neurons.lo, self.system.neurons.hi)))
-        effort = Effort(
-            *map(np.float32, (steps, rate, 0.2 if at_root else 1))
-        )  # without splits, every beta stays small
+        beta_rate = 0.2 if at_root else 1  # without splits, every beta stays small
+        effort = Effort(*map(np.float32, (steps, rate, beta_rate)))
         while True:
             try:
                 return self._solve(question, duals, effort)
@@ -112,7 +107,7 @@ class Solver:
             return self.problem(asked, duals), take(duals, columns)
 
         answers = []
-        for problem, start in self._device.feed(chunk, calls):
+        for _, (problem, start) in zip(range(calls), self._device.feed(chunk, calls), strict=True):
             self.budget.check()
             answers.append(self._device.run(solve, self._matrices, self._margins, problem, start, effort))
         bound, xi, found, point = side_by_side(self._device.get(tuple(answers)))
@@ -123,6 +118,12 @@ class Solver:
         bound, _ = self._device.run(evaluate, self._matrices[1], self._margins, self.problem(question, duals), duals)
         value = float(self._device.get(bound)[0, 0])
         return value if np.isfinite(value) else -np.inf
+
+
+def _chunk(system: System, work: int, budget: Budget) -> int:
+    """Problems to a call: enough for fast matrix products, few enough to stay in cache, and soon over."""
+    cached = np.clip(2**19 // (system.width + 4 * system.size + 1), 32, 1024)
+    return int(max(2, min(cached, 2**29 / (work + 1), budget.part / (800 * system.width + 1))))
 
 
 def _generators(system: System, depth: int, budget: Budget) -> Generators:

@@ -35,8 +35,7 @@ class Evaluation:
         earlier = journal.resume(settings.output, model, near, engine.options) if settings.output else []
         earlier = [attempt for attempt in earlier if attempt.result.reason != OUT_OF_MEMORY]  # There may be more now.
         self._ledger = Ledger(_correct(engine, near), settings.timeout, earlier)
-        batch = engine.batch
-        self._schedule = Schedule(near, self._ledger, batch, settings.budget)
+        self._schedule = Schedule(near, self._ledger, engine.batch, settings.budget)
 
     def run(self, runner: Runner) -> Report:
         ledger = self._ledger

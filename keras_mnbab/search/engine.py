@@ -11,7 +11,7 @@ from keras_mnbab.backend import Budget, OutOfTime, computing, free_memory
 from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.graph.model import Model
 from keras_mnbab.query import Query
-from keras_mnbab.results import TIMED_OUT, Result
+from keras_mnbab.results import DEFAULT_TIMEOUT, TIMED_OUT, Result
 from keras_mnbab.search.attack import Attack
 from keras_mnbab.search.cheap_rungs import attack_all, bound_all, is_light, sample
 from keras_mnbab.search.extremes import Extremes
@@ -61,7 +61,8 @@ class Engine:
         try:
             search.bound(REFINING_STEPS)
         except MemoryError:
-            bound_all([inquiry], True, budget)
+            with suppress(OutOfTime), budget.limited(max(timeout, DEFAULT_TIMEOUT)):
+                bound_all([inquiry], True, budget)
             return inquiry.bounds
         with suppress(OutOfTime, MemoryError), budget.limited(timeout - budget.spent):
             budget.check()

@@ -30,10 +30,8 @@ class Extremes(Inquiry):
 
     def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
         seen = np.tile(-np.add(*np.split(self.upper, 2)), 2)
-        gap = (
-            TOLERANCE * (seen + 1e-3 * np.abs(self.upper))
-            + 1e-3 * (np.abs(self.rows) @ np.nan_to_num(self.noise, posinf=0))[:, 0]
-        )
+        known_noise = np.tile(np.nan_to_num(self.noise[:, 0], posinf=0), 2)
+        gap = TOLERANCE * (seen + 1e-3 * np.abs(self.upper)) + 1e-3 * known_noise  # the last two are for constants
         self._levels = np.fmin(self._levels, (self.upper - gap)[:, None])
         return self._levels
 

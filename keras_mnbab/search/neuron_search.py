@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_mnbab.backend import Budget, take
-from keras_mnbab.bounds.condense import condense
+from keras_mnbab.bounds.backsubstitution import Duals
+from keras_mnbab.bounds.condense import Condensed, condense
 from keras_mnbab.bounds.hulls import HULLS
 from keras_mnbab.bounds.refine import ranges
 from keras_mnbab.bounds.rounding import model_noise, share
@@ -24,6 +26,16 @@ REFINING_WORK = 2**35
 """A problem that looks hard gets its neurons bounded again, with as many steps as this many multiply-adds buy."""
 
 
+class Roots(NamedTuple):
+    """The latest condensed system, and what was found for the inquiry's rows on it."""
+
+    condensed: Condensed
+    solver: Solver
+    rows: np.ndarray  # those that were bounded
+    bounds: np.ndarray  # for every row
+    duals: Duals  # a column for each of `rows`
+
+
 class NeuronSearch:
     """`attack` is called once, when bounds alone turn out not to be enough."""
 
@@ -39,9 +51,9 @@ class NeuronSearch:
                 if not inquiry.settled[case]:
                     break
         self.bound(REFINING_STEPS)
-        if (inquiry.lower + inquiry.upper < 0)[inquiry.open].any():
+        if (inquiry.lower + inquiry.upper < 0)[inquiry.open].any():  # farther from a proof than from failing
             self._attack()
-            work = self._solver.work * self._solver.system.size
+            work = self.roots.solver.work * self.roots.solver.system.size
             self.bound(int(np.clip(REFINING_WORK // (work + 1), 10, 40)))
         for case in inquiry.open:
             if not inquiry.settled[case]:
@@ -61,18 +73,13 @@ class NeuronSearch:
         answer = solver.solve(solver.ask(goals), solver.first_duals(len(rows)), steps=8, rate=0.3)
         bounds, found = np.full(len(inquiry.rows), -np.inf), answer.bound * radii
         bounds[rows] = found - share(0) * np.abs(found) + inquiry.offsets[rows, 0]
-        self._condensed, self._solver, self._rows, self._bounds, self._duals = (
-            condensed,
-            solver,
-            rows,
-            bounds,
-            answer.duals,
-        )
+        self.roots = Roots(condensed, solver, rows, bounds, answer.duals)
         inquiry.bound_rows(bounds, model_noise(inquiry.network, inquiry.box, inquiry.layers))
         if len(inquiry.open):
             inquiry.offer(condensed.inputs_at(answer.xi[:, np.argsort(bounds[rows])[:16]]))
 
     def prove(self, case: int) -> None:
+        """Search one case on the latest system."""
         inquiry, options = self.inquiry, self.options
         inquiry.subproblems += 1
         prover, root = self._root(case, steps=25)
@@ -87,8 +94,9 @@ class NeuronSearch:
     def _root(self, case: int, steps: int) -> tuple[Prover, Subproblems]:
         """One case, bounded further from the duals of its best row, and tightened."""
         inquiry, options = self.inquiry, self.options
-        prover, own = Prover(inquiry, case, self._condensed, self._solver, options.tighten), inquiry.members[case]
-        duals = take(self._duals, np.searchsorted(self._rows, [own[self._bounds[own].argmax()]]))
+        condensed, solver, rows, bounds, duals = self.roots
+        prover, own = Prover(inquiry, case, condensed, solver, options.tighten), inquiry.members[case]
+        duals = take(duals, np.searchsorted(rows, [own[bounds[own].argmax()]]))
         root = prover.bounded(prover.root(duals), steps, rate=min(0.2, 0.02 * steps))
         prover.report(root.bound[0], whole_box=True)
         return prover, tighten(prover, root) if options.tighten else root

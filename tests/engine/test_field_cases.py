@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from networks import above, engine_of, exact_minimum, random_layers
 
-from keras_mnbab import Verifier
+from keras_mnbab import UnsupportedModelError, Verifier
 from keras_mnbab.backend import HOST
 from keras_mnbab.bounds import solver
 
@@ -92,6 +92,17 @@ def test_half_precision_needs_a_wider_margin():
 
     assert prove("float32", 1.0005) == prove("mixed_float16", 1.1) == "verified"
     assert prove("mixed_float16", 1.0005) == "unknown"
+
+
+def test_overflow_and_underflow_in_the_model_are_never_verified():
+    for dtype, scale in [("mixed_float16", 1e3), ("float32", 1e30), ("mixed_float16", 1e-4), ("float32", 1e-30)]:
+        model = dense(([[scale]], [0]), ([[scale]], [0]), ([[1 / scale]], [0]), ([[1 / scale]], [0]), dtype=dtype)
+        assert not 0.5 < float(model(np.ones((1, 1)))[0, 0]) < 3  # exactly, it is the identity
+        try:
+            status = Verifier(model).prove([1], [2], lambda y: (y[0] > 0.5) & (y[0] < 3)).status
+        except UnsupportedModelError:
+            status = "refused"
+        assert status != "verified"
 
 
 def test_probabilities_are_the_real_outputs():

@@ -49,7 +49,8 @@ class ModuleSource:
         flat = [next(tensors) if isinstance(argument, tf.TensorSpec) else argument for argument in self._arguments]
         args, kwargs = tf.nest.pack_sequence_as(self._function.structured_input_signature, flat)
         try:
-            return [np.asarray(tensor) for tensor in tf.nest.flatten(self._function(*args, **kwargs))]
+            with tf.device("/CPU:0"):  # a GPU would round float32 products to TensorFloat-32
+                return [np.asarray(tensor) for tensor in tf.nest.flatten(self._function(*args, **kwargs))]
         except tf.errors.OpError as error:
             raise ValueError(f"TensorFlow cannot run the model: {one_line(error)}") from error
 
