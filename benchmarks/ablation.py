@@ -89,7 +89,8 @@ def plot(ours: Runs, paper: Runs, path: Path) -> None:
             fills = [colour if row[key].decided else "white" for row in runs.values()]
             axis.scatter(values, range(len(values)), c=fills, edgecolors=colour, zorder=3)
         axis.set(xscale="log", xlabel=f"{field} (hollow: timed out)", title=heading, yticks=range(len(ours)))
-    axes[1].sharex(axes[0])
+    for axis in axes[:2]:
+        axis.set(xlim=(0.7, 1.5 * max(run.subproblems for row in paper.values() for run in row.values())))
     axes[0].set(yticklabels=list(ours), ylim=(len(ours) - 0.5, -0.5))
     axes[2].legend(title="Image", loc="center left", bbox_to_anchor=(1, 0.5))
     figure.savefig(path, dpi=100)

@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 
 import keras_mnbab
+from keras_mnbab.backend.clock import Clock
 from keras_mnbab.cli.common import silence_libraries
 from keras_mnbab.quiet import quietly
 
@@ -74,16 +75,16 @@ def untrained_cnn(side: int, filters: tuple[int, ...]) -> tuple[Any, np.ndarray]
 
 
 def output_bounds(side: int, filters: tuple[int, ...]) -> str:
-    """Reading the model is timed too. Widths are also given for DeepPoly on the smaller images."""
+    """Reading the model is timed too, and tracing is not."""
     from keras_mnbab.backend import Budget
     from keras_mnbab.bounds.deeppoly import DeepPoly
 
     for warming in (True, False):
         model, x = untrained_cnn(32 if warming else side, (8,) * len(filters) if warming else filters)
-        before, start = psutil.Process().memory_info().rss, time.perf_counter()
+        before, clock = psutil.Process().memory_info().rss, Clock()
         verifier = keras_mnbab.Verifier(model)
         low, high = verifier.output_bounds(x - 1 / 255, x + 1 / 255)
-    seconds, added = time.perf_counter() - start, peak() - before / 2**30
+    seconds, added = clock.spent, peak() - before / 2**30
     text = f"mean width {np.mean(high - low):.2f} in {seconds:.1f} s, adding {added:.2f} GiB"
     if side <= 32 and "--deeppoly" in sys.argv:
         assert verifier._loaded
