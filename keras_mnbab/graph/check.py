@@ -56,6 +56,7 @@ def _require_finite(graph: Graph) -> None:
                 raise ValueError("The model has NaN or infinite weights, or divides by zero. Did its training diverge?")
 
 
+@np.errstate(over="ignore")  # the largest scale is past float16, and is left out later
 def _samples(inputs: Layout) -> np.ndarray:
     """Seeded inputs `[len(_SCALES), size]` that each port's dtype holds exactly. Every other one is positive."""
     x = np.random.default_rng(0).uniform(-1, 1, (len(_SCALES), inputs.size)) * _SCALES[:, None]

@@ -45,7 +45,9 @@ class Verdict(Inquiry):
         self._history: list[tuple[float, float, float]] = []
 
     def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
-        noise = np.nan_to_num(self.noise if noise is None else noise, nan=1e300, posinf=1e300)
+        noise = np.nan_to_num(
+            self.noise if noise is None else noise, nan=np.finfo(float).max
+        )  # finite, so 0 cancels it
         levels = np.abs(self.rows) @ noise + self._head_noise + share(0) * np.abs(self.offsets)
         return -levels if self._in_doubt else levels
 

@@ -105,6 +105,10 @@ def test_overflow_and_underflow_in_the_model_are_never_verified():
         assert status != "verified"
 
 
+def test_a_box_past_the_range_of_float32_is_never_verified(identity):
+    assert identity.prove([-1e300], [1e300], lambda y: y[0] < 1e305, timeout=5).status == "unknown"
+
+
 def test_probabilities_are_the_real_outputs():
     verifier = Verifier(dense(([[1, 0, -1]], [2, 0, 0]), head="softmax"), attack=False)
     low, high = (verifier.predict([x]) for x in (0, 1))  # p0 rises with x, and p1 and p2 fall
