@@ -11,13 +11,18 @@ from keras_mnbab.graph.smooth import SMOOTH
 
 EPSILON = float(np.finfo(np.float64).eps)
 NOISE_FACTOR = 2.0
-_RANGES = {2.0**-10: (2.0**-24, 65504.0), 2.0**-23: (2.0**-126, 3.38e38), 2.0**-52: (0.0, np.inf)}
+_RANGES = {2.0**-10: (2.0**-24, 65504.0), 2.0**-23: (2.0**-126, 3.38e38), 2.0**-52: (2.0**-1022, np.inf)}
 """By machine epsilon. bfloat16 has the range of float32, whose subnormal numbers runtimes often flush to zero."""
 
 
 def share(roundings: int) -> float:
     """Twice the most that a sum of products can be off after so many roundings, as a share of its unsigned terms."""
     return (roundings + 32) * EPSILON
+
+
+def number_range(precision: float) -> tuple[float, float]:
+    """The smallest and largest positive numbers of the dtype with this machine epsilon."""
+    return _RANGES.get(precision, _RANGES[2.0**-23])
 
 
 def model_noise(network: Network, box: Interval, layers: Sequence[Interval]) -> np.ndarray:
@@ -27,7 +32,7 @@ def model_noise(network: Network, box: Interval, layers: Sequence[Interval]) -> 
     terms, and these errors travel forward independently, through every neuron that is or could become live. A sum
     that could overflow makes the noise infinite, and one that could underflow is off by the smallest number.
     """
-    smallest, largest = _RANGES.get(network.precision, _RANGES[2.0**-23])
+    smallest, largest = number_range(network.precision)
     magnitudes, variances = [np.maximum(-box[0], box[1])], [np.zeros_like(box[0])]
     for layer, (lo, hi) in zip(network.layers, layers, strict=True):
         magnitude = layer.magnitude(magnitudes)

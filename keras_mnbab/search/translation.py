@@ -10,7 +10,7 @@ from scipy.special import expit, logit, logsumexp
 
 from keras_mnbab.bounds.network import Network, lower
 from keras_mnbab.bounds.relaxations import Interval
-from keras_mnbab.bounds.rounding import NOISE_FACTOR
+from keras_mnbab.bounds.rounding import NOISE_FACTOR, number_range
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.heads import NO_HEAD, SIGMOID, find_heads, without_softmax
 from keras_mnbab.graph.model import Model
@@ -69,7 +69,31 @@ class Networks:
             for case, end in zip(query.cases, ends, strict=True)
             for own in [found[end - len(case.offsets) : end]]
         ]
-        return Translation(self.logits, cases, found)
+        guards = [] if query.logits else self._underflows(query)
+        cases += [Case(guard.row[None], np.array([guard.offset]), np.zeros(1, bool)) for guard in guards]
+        return Translation(self.logits, cases, found + guards)
+
+    def _underflows(self, query: Query) -> list[Row]:
+        """More ways to fail: a probability that must beat another may round to 0, and so tie with it.
+
+        That takes a logit far below some rival's, which cannot be where the query already has it beat that rival.
+        """
+        winners, beaten = set(), set()
+        for case in query.cases:
+            for row in case.rows[~case.strict]:
+                if self.kinds[row.argmax()] >= 0 and row.max() > 0:
+                    winners.add(row.argmax())
+                    beaten |= {(row.argmax(), row.argmin())} if len(case.rows) == 1 else set()
+        guards, (smallest, _) = [], number_range(self.model.precision)
+        for winner in sorted(winners):
+            group = np.flatnonzero(self.kinds == self.kinds[winner])
+            room = max(np.log(self.model.precision) - np.log(smallest * len(group)), 0)
+            for rival in group:
+                if rival != winner and (winner, rival) not in beaten:
+                    row = np.zeros(len(self.kinds))
+                    row[[winner, rival]] = 1, -1
+                    guards.append(Row(row, room, 0.0, lambda *_: np.inf))
+        return guards
 
     def floors(self, query: Query) -> np.ndarray:
         """A lower bound on each case's margin from signs alone, where that rules the case out; else minus infinity.
@@ -97,13 +121,12 @@ class Networks:
         kinds, size = set(self.kinds[used].tolist()), np.abs(row).max()
         if kinds <= {NO_HEAD}:
             return Row(row, offset, 0.0, _same)
-        if len(used) == 2 and len(kinds) == 1 and offset == 0 and row.sum() == 0:
+        if len(used) == 2 and len(kinds) == 1 and min(kinds) >= 0 and self._whole and offset == 0 and row.sum() == 0:
             group = self.kinds == self.kinds[used[0]]
-            complete = SIGMOID not in kinds and self._whole
 
             def difference(bound: float, logits: Interval) -> float:
-                if bound < 0 or not complete:
-                    return size * min(np.tanh(bound / 2), 0)
+                if bound < 0:
+                    return size * np.tanh(bound / 2)
                 return size * -np.expm1(-bound) * np.exp(logits[0][row.argmax(), 0] - logsumexp(logits[1][group]))
 
             return Row(row / size, 0.0, 2 * self._head_noise, difference)

@@ -127,6 +127,17 @@ def test_probabilities_are_the_real_outputs():
     np.testing.assert_allclose(verifier.output_bounds([0], [1], 1), np.sort([low, high], axis=0), atol=1e-3)
 
 
+def test_outputs_that_tie_by_saturating_are_not_verified():
+    softmax = Verifier(dense(([[200, 0, 0]], [0, 1, 0]), head="softmax"))  # p1 = e p2, until both are 0 in float32
+    assert softmax.prove([0], [0.1], lambda p: p[1] > p[2]).status == "verified"
+    assert softmax.prove([0], [1], lambda p: p[1] > p[2]).status == "falsified"
+    assert softmax.prove([0], [1], lambda p: p[1] >= p[2]).status == "verified"
+    assert softmax.prove([0.1], [1], lambda p: p[0] > p[1:]).status == "verified"
+    sigmoids = Verifier(dense(([[30, 30]], [1, 0]), head="sigmoid"))  # both reach 1
+    assert sigmoids.prove([0], [0.1], lambda p: p[0] > p[1]).status == "verified"
+    assert sigmoids.prove([0], [1], lambda p: p[0] > p[1]).status == "falsified"
+
+
 def test_a_threshold_on_a_sigmoid():
     verifier = Verifier(dense(([[1]], [0]), head="sigmoid"), attack=False)  # from 0.7311 to 0.8808
     assert verifier.prove([1], [2], lambda p: (p[0] > 0.731) & (p[0] < 0.881)).status == "verified"
