@@ -25,23 +25,20 @@ def answer_all(engine: Engine, model: Model, questions: Sequence[Question], time
     turns = [(index, len(questions) - index) for index in range(len(questions))]
     turns += [(index, 1) for index in range(len(questions) - 1)]
     history: list[tuple[float, float, float]] = []
+    bounds = np.repeat([[-math.inf], [math.inf]], len(questions), axis=1)
     for turn, (index, sharing) in enumerate(turns):
         if turn and spent >= timeout:
             break
         if results[index].reason == TIMED_OUT:
             result = _answer(engine, model, questions[index], min(timeout, spent + (timeout - spent) / sharing), spent)
-            history += _overall(result, results[:index] + results[index + 1 :])
+            low, high = np.delete(bounds, index, axis=1).min(1, initial=math.inf).tolist()  # of the other questions
+            history += [(at, min(lower, low), min(upper, high)) for at, lower, upper in result.history]
+            bounds[:, index] = result.lower_bound, result.upper_bound
             results[index] = replace(result, subproblems=result.subproblems + results[index].subproblems)
             spent = result.seconds
             if result.status == Status.FALSIFIED:
                 break
     return replace(_combine(results, spent), history=tuple(history))
-
-
-def _overall(result: Result, others: Sequence[Result]) -> list[tuple[float, float, float]]:
-    """One question's history as bounds on the whole property, whose margin is the least of its questions'."""
-    rest = _combine(others, 0.0)
-    return [(at, min(lower, rest.lower_bound), min(upper, rest.upper_bound)) for at, lower, upper in result.history]
 
 
 def _answer(engine: Engine, model: Model, question: Question, timeout: float, spent: float) -> Result:
