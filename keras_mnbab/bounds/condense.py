@@ -13,6 +13,7 @@ from keras_mnbab.bounds.network import Layer, Network
 from keras_mnbab.bounds.relaxations import Interval, band, bent, chord_slope, extent, image
 from keras_mnbab.bounds.rounding import share
 from keras_mnbab.bounds.system import Block, Forms, Neurons, System
+from keras_mnbab.graph.nodes import with_data
 
 BYTES_PER_ENTRY = 24
 """A value, its column, and one copy of both."""
@@ -103,7 +104,7 @@ def _settled(forms: Forms) -> Forms:
 
 
 def _scaled(rows: csr_array, factors: np.ndarray) -> csr_array:
-    return csr_array((rows.data * np.repeat(factors, np.diff(rows.indptr)), rows.indices, rows.indptr), rows.shape)
+    return with_data(rows, rows.data * np.repeat(factors, np.diff(rows.indptr)))
 
 
 def _intervals(layer: Layer, values: list[_Value], known: Interval | None) -> tuple[np.ndarray, np.ndarray, Interval]:

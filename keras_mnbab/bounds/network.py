@@ -10,7 +10,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 
 from keras_mnbab.backend import NUMPY
 from keras_mnbab.bounds.matrices import Dense, Tiles, neighbourhoods, tiled
-from keras_mnbab.graph.nodes import Activation, Affine, Graph, activate
+from keras_mnbab.graph.nodes import Activation, Affine, Graph, activate, with_data
 
 TILE_ROWS = 128
 
@@ -110,15 +110,11 @@ def _product(left: csr_array, right: csr_array) -> csr_array:
     return right if _is_identity(left) else left if _is_identity(right) else left @ right
 
 
-def _with(matrix: csr_array, data: np.ndarray) -> csr_array:
-    return csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
-
-
 def _fold(node: Affine, forms: list[_Form]) -> _Form:
     matrices: dict[int, tuple[csr_array, csr_array]] = {}
     bias, bias_size, terms = node.bias, np.abs(node.bias), 0
     for source, matrix in node.terms:
-        form, size = forms[source], _with(matrix, np.abs(matrix.data))
+        form, size = forms[source], with_data(matrix, np.abs(matrix.data))
         bias, bias_size = bias + matrix @ form.bias[0], bias_size + size @ form.bias[1]
         terms += form.terms + int(np.diff(matrix.indptr).max(initial=0)) + 8  # 8: a reader's own arithmetic
         for value, (signed, unsigned) in form.matrices.items():
@@ -146,7 +142,7 @@ def _layer(form: _Form, function: str, positions: list[np.ndarray]) -> Layer:
     matrices = form.matrices or {0: (nothing, nothing)}
     sides = zip(*matrices.values(), strict=True)
     signed, unsigned = (hstack(side, format="csr") if side[1:] else side[0] for side in sides)
-    reached = _with(unsigned, np.ones(unsigned.nnz)) @ np.concatenate([positions[value] for value in matrices])
+    reached = with_data(unsigned, np.ones(unsigned.nnz)) @ np.concatenate([positions[value] for value in matrices])
     middles = reached / np.maximum(np.diff(unsigned.indptr), 1)[:, None]
     is_dense = unsigned.shape[0] * unsigned.shape[1] <= max(3 * unsigned.nnz, 2**17)
     groups = [] if is_dense else neighbourhoods(middles, TILE_ROWS)

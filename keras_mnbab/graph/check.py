@@ -5,12 +5,11 @@ by entry, and so even the tiny outputs of a confident softmax are compared.
 """
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import expit, logit
 
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.model import Layout, Model
-from keras_mnbab.graph.nodes import Activation, Affine, Graph, Softmax, activate
+from keras_mnbab.graph.nodes import Activation, Affine, Graph, Softmax, activate, with_data
 
 _SCALES = np.array([1e-8, 1e-5, 1e-3, 3e-2, 1, 1, 1e2, 1e4, 1e8])
 """The sizes of the inputs tried. Whatever the weights' scale, some neither saturate the model nor vanish in it."""
@@ -91,7 +90,7 @@ def _affine_error(node: Affine, values: list[np.ndarray], errors: list[np.ndarra
     """Earlier errors add in quadrature. The new one grows with the magnitudes summed and with their number."""
     magnitude, variance, count = np.abs(node.bias)[:, None], 0.0, 0
     for source, matrix in node.terms:
-        weights = csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
+        weights = with_data(matrix, np.abs(matrix.data))
         magnitude = magnitude + weights @ np.abs(values[source])
         weights.data **= 2
         variance = variance + weights @ errors[source] ** 2

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.nodes import Activation, Affine, Graph, Softmax
+from keras_mnbab.graph.piecewise import log_sum_exp
 from keras_mnbab.graph.tensor import Tape, Tensor
 
 NO_HEAD, SIGMOID = -1, -2
@@ -81,7 +82,7 @@ def without_softmax(graph: Graph) -> Graph:
 
 
 def _softmax(z: Tensor) -> Tensor:
-    """`sigmoid(z_i - logsumexp of the others)`, where `logsumexp(a, b) = a + softplus(b - a)`. Nothing overflows."""
+    """`sigmoid(z_i - logsumexp of the others)`, in which nothing overflows."""
     width = z.shape[1]
     if width > MAX_SOFTMAX:
         raise UnsupportedModelError(
@@ -91,7 +92,4 @@ def _softmax(z: Tensor) -> Tensor:
     if width == 1:
         return z * 0 + 1
     others = z[:, (np.arange(width)[:, None] + np.arange(1, width)) % width]
-    while (pairs := others.shape[-1] // 2) > 0:
-        a, b = others[..., :pairs], others[..., pairs : 2 * pairs]
-        others = z.tape.concatenate([a + (b - a).apply("softplus"), others[..., 2 * pairs :]], -1)
-    return (z - others[..., 0]).apply("sigmoid")
+    return (z - log_sum_exp(others, -1)).apply("sigmoid")

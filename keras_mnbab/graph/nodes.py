@@ -48,6 +48,11 @@ class Softmax:
 Node = Affine | Activation | Softmax
 
 
+def with_data(matrix: csr_array, data: np.ndarray) -> csr_array:
+    """The same stored entries with other values. Unlike `abs(matrix)`, it does not first sum repeated entries."""
+    return csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
+
+
 def activate(function: str, z: np.ndarray) -> np.ndarray:
     return np.maximum(z, 0) if function == "relu" else SMOOTH[function].value(z)
 

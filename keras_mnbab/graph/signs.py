@@ -1,9 +1,8 @@
 """Outputs that cannot be negative, by signs alone. That holds in any arithmetic, so it needs no margin."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from keras_mnbab.graph.nodes import Activation, Affine, Graph
+from keras_mnbab.graph.nodes import Activation, Affine, Graph, with_data
 
 _NEVER_NEGATIVE = {"relu", "sigmoid", "softplus", "exp", "square"}
 
@@ -16,7 +15,7 @@ def never_negative(graph: Graph, lower: np.ndarray) -> np.ndarray:
             safe = node.bias >= 0
             for source, matrix in node.terms:
                 risky = (matrix.data < 0) | ~values[source][matrix.indices]
-                safe &= csr_array((risky * 1.0, matrix.indices, matrix.indptr), matrix.shape).sum(1) == 0
+                safe &= with_data(matrix, risky * 1.0).sum(1) == 0
             values.append(safe)
         else:
             always = not isinstance(node, Activation) or node.function in _NEVER_NEGATIVE
