@@ -11,11 +11,10 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 
-from keras_mnbab.query import Case, Query
+from keras_mnbab.query import Case
 
 MAX_CASES = 10_000
 """The most terms that a formula may have as an *or* of *ands*."""
@@ -98,13 +97,6 @@ class Or:
 
 Formula = Inequality | And | Or
 Clause = tuple[Inequality, ...]
-
-
-class Question(NamedTuple):
-    """A query for the search, with the exact formula over the outputs that its cases were rounded from."""
-
-    query: Query
-    unsafe: Formula
 
 
 def constant(truth: bool) -> Formula:

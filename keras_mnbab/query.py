@@ -1,5 +1,6 @@
 """What the search is asked: whether any input in a box reaches an unsafe case."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ class Query(NamedTuple):
 
     Its margin at a point is the least, over the cases, of the case's largest row. With `logits`, the rows read
     each output before its softmax or sigmoid head, if it has one. `start` is a point of the box to try first.
+    Where the cases were rounded from a formula, `exact` says whether finite outputs really fail.
     """
 
     lower: np.ndarray  # [inputs], finite, float64
@@ -25,3 +27,4 @@ class Query(NamedTuple):
     cases: tuple[Case, ...]
     logits: bool = False
     start: np.ndarray | None = None
+    exact: Callable[[Sequence[float]], bool] | None = None

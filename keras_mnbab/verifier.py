@@ -24,12 +24,12 @@ from keras_mnbab.graph.model import Model, Source
 from keras_mnbab.graph.sources import load, open_source
 from keras_mnbab.packing import pack, packed, unpacked
 from keras_mnbab.query import Query
-from keras_mnbab.questions import answer_all
 from keras_mnbab.quiet import quietly
 from keras_mnbab.radius import Curve, Radius
 from keras_mnbab.results import DEFAULT_TIMEOUT, Report, Result
 from keras_mnbab.search.engine import Engine
 from keras_mnbab.search.options import Options
+from keras_mnbab.search.union import answer_all
 
 if TYPE_CHECKING:
     from keras_mnbab.search.branching import Branching
@@ -241,8 +241,8 @@ class Verifier:
         clock, timeout = Clock(), validation.seconds(timeout)
         loaded, box = self._box(lower, upper)
         unsafe = specs.unsafe_formula(condition, loaded.model.outputs)
-        query = Query(*box, logic.to_cases(logic.expand(unsafe), loaded.model.outputs.size))
-        return _answer(loaded, [logic.Question(query, unsafe)], timeout, clock)
+        cases = logic.to_cases(logic.expand(unsafe), loaded.model.outputs.size)
+        return _answer(loaded, [Query(*box, cases, exact=partial(logic.holds, unsafe))], timeout, clock)
 
     def verify_vnnlib(self, path: str | os.PathLike[str] | vnnlib.Property, timeout: float = DEFAULT_TIMEOUT) -> Result:
         """Decides a VNN-LIB 1 or 2 file, or one already read. Verified is `unsat`, and falsified is `sat`."""
@@ -250,7 +250,7 @@ class Verifier:
         spec = path if isinstance(path, vnnlib.Property) else vnnlib.read(path)
         loaded = self._current(vnnlib.input_shapes(spec.declared, self.input_shapes))
         vnnlib.check_outputs(spec.declared, loaded.model.outputs)
-        return _answer(loaded, spec.questions, timeout, clock)
+        return _answer(loaded, spec.queries, timeout, clock)
 
     def output_bounds(self, lower: Any, upper: Any, timeout: float = 0) -> tuple[Any, Any]:
         """`(low, high)`, in the outputs' shape, that hold in exact arithmetic for all `lower <= x <= upper`.
@@ -304,6 +304,6 @@ def _budget(seconds: float | None) -> Clock:
     return Clock(math.inf if seconds is None else validation.seconds(seconds, "budget"))
 
 
-def _answer(loaded: _Loaded, questions: Sequence[logic.Question], timeout: float, clock: Clock) -> Result:
-    result = answer_all(loaded.engine, loaded.model, questions, timeout, clock.spent)
+def _answer(loaded: _Loaded, queries: Sequence[Query], timeout: float, clock: Clock) -> Result:
+    result = answer_all(loaded.engine, queries, timeout, clock.spent)
     return packed(result, loaded.model.inputs)

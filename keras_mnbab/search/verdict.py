@@ -7,12 +7,11 @@ import numpy as np
 from keras_mnbab.backend import Budget
 from keras_mnbab.bounds.deeppoly import DeepPoly
 from keras_mnbab.bounds.rounding import model_noise, share
-from keras_mnbab.graph.heads import SIGMOID
 from keras_mnbab.query import Query
 from keras_mnbab.results import Result, Status
 from keras_mnbab.search.inquiry import Falsified, Inquiry
 from keras_mnbab.search.translation import Networks
-from keras_mnbab.search.witness import inner_box, meets, nearest
+from keras_mnbab.search.witness import fails, inner_box, nearest
 
 ROUNDING = "rounding cannot tell: the worst margin is too close to zero for the model's precision"
 REPLAYS = 8
@@ -80,10 +79,7 @@ class Verdict(Inquiry):
         return within(model_noise(self.network, (points, points), layers))
 
     def _replay(self, x: np.ndarray) -> None:
-        y = self.networks.model.run(x[None])[0]
-        if self.query.logits:  # a sigmoid is at one half where its logit is at zero
-            y = y - 0.5 * (self.networks.kinds == SIGMOID)
-        if any(meets(case, y) for case in self.query.cases):
+        if fails(self.networks, self.query, x):
             self._counterexample = x
             self.settled[:] = True
             raise Falsified

@@ -5,8 +5,10 @@ from fractions import Fraction
 import numpy as np
 
 from keras_mnbab.bounds.relaxations import Interval
+from keras_mnbab.graph.heads import SIGMOID
 from keras_mnbab.graph.model import Layout
-from keras_mnbab.query import Case
+from keras_mnbab.query import Case, Query
+from keras_mnbab.search.translation import Networks
 
 
 def _cast(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -43,7 +45,17 @@ def inner_box(layout: Layout, lower: np.ndarray, upper: np.ndarray) -> Interval:
     return np.where(low > high, closest, low), np.where(low > high, closest, high)
 
 
-def meets(case: Case, outputs: np.ndarray) -> bool:
+def fails(networks: Networks, query: Query, x: np.ndarray) -> bool:
+    """Whether the model itself, run on `x`, meets an unsafe case."""
+    y = networks.model.run(x[None])[0]
+    if query.exact:
+        return bool(np.isfinite(y).all()) and query.exact(y.tolist())
+    if query.logits:  # a sigmoid is at one half where its logit is at zero
+        y = y - 0.5 * (networks.kinds == SIGMOID)
+    return any(_meets(case, y) for case in query.cases)
+
+
+def _meets(case: Case, outputs: np.ndarray) -> bool:
     """Whether the outputs are in the unsafe case, in exact arithmetic."""
     for row, offset, strict in zip(*case, strict=True):
         used = np.flatnonzero(row)

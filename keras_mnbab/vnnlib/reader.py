@@ -4,13 +4,14 @@ import math
 import os
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_mnbab import logic
-from keras_mnbab.logic import And, Clause, Formula, Inequality, Or, Question
+from keras_mnbab.logic import And, Clause, Formula, Inequality, Or
 from keras_mnbab.query import Query
 from keras_mnbab.vnnlib import syntax
 from keras_mnbab.vnnlib.assertions import MINUS_ONE, ONE, read_formula
@@ -25,11 +26,7 @@ class Property(NamedTuple):
     """A VNN-LIB file. It holds, and the answer is `unsat`, if every one of its queries does."""
 
     declared: Declarations
-    questions: tuple[Question, ...]
-
-    @property
-    def queries(self) -> tuple[Query, ...]:
-        return tuple(question.query for question in self.questions)
+    queries: tuple[Query, ...]
 
 
 def read(path: str | os.PathLike[str]) -> Property:
@@ -56,10 +53,10 @@ def _read(commands: list[syntax.Tree]) -> Property:
     inputs, outputs = declared.names(declared.inputs), declared.names(declared.outputs)
     variables = {name: index for index, name in enumerate(outputs + inputs)}
     formula = logic.join(And, [read_formula(body, variables) for body in assertions])
-    return Property(declared, _questions(formula.parts, inputs, len(outputs)))
+    return Property(declared, _queries(formula.parts, inputs, len(outputs)))
 
 
-def _questions(conjuncts: Iterable[Formula], inputs: list[str], outputs: int) -> tuple[Question, ...]:
+def _queries(conjuncts: Iterable[Formula], inputs: list[str], outputs: int) -> tuple[Query, ...]:
     shared, rest = _separate(conjuncts, outputs)
     groups: dict[frozenset[Bound], list[Clause]] = {}
     for clause in logic.expand(And(rest)):
@@ -73,12 +70,12 @@ def _questions(conjuncts: Iterable[Formula], inputs: list[str], outputs: int) ->
     if clauses and not any(clauses):
         raise ValueError("The file asserts nothing about the outputs. Is it cut short?")
     cases = iter(logic.to_cases(clauses, outputs))
-    questions = [
-        Question(Query(lower, upper, tuple(next(cases) for _ in group)), Or(tuple(map(And, group))))
-        for (lower, upper), group in zip(boxes, groups.values(), strict=True)
+    queries = [
+        Query(*box, tuple(next(cases) for _ in group), exact=partial(logic.holds, Or(tuple(map(And, group)))))
+        for box, group in zip(boxes, groups.values(), strict=True)
     ]
-    inhabited = tuple(question for question in questions if np.all(question.query.lower <= question.query.upper))
-    if questions and not inhabited:
+    inhabited = tuple(query for query in queries if np.all(query.lower <= query.upper))
+    if queries and not inhabited:
         lower, upper = boxes[0]
         index = np.argmax(lower > upper)
         raise ValueError(f"{inputs[index]} has lower bound {lower[index]} above upper bound {upper[index]}.")
