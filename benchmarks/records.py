@@ -41,7 +41,7 @@ class Records:
             row["instance"]: Expected(row["verdict"], row["basis"], float(row["best2021_seconds"] or "inf"))
             for row in read_csv(data / "expected.csv")
         }
-        return cls(expected, {peer: _peer(data / "peers" / f"{peer}.csv") for peer in PEERS}, paper_runs(data))
+        return cls(expected, {peer: read_runs(data / "peers" / f"{peer}.csv") for peer in PEERS}, paper_runs(data))
 
     def contradicts(self, name: str, run: Run) -> bool:
         known = {self.expected[name].verdict, *(runs[name].verdict for runs in self.peers.values() if name in runs)}
@@ -62,10 +62,14 @@ def paper_runs(data: Path, multi_neuron: bool = True, branching: str = "acs+cab"
     }
 
 
-def _peer(path: Path) -> dict[str, Run]:
-    """Where the peer ran an instance twice, its better run."""
-    runs = [(row["instance"], _run(row)) for row in read_csv(path)]
-    return dict(sorted(runs, key=lambda pair: (pair[1].decided, -pair[1].seconds)))
+def read_runs(path: Path) -> dict[str, Run]:
+    """Any verifier's results, in the file's order. Where it ran an instance twice, its better run."""
+    runs: dict[str, list[Run]] = {}
+    for row in read_csv(path):
+        if missing := [column for column in ("instance", *Run._fields) if row.get(column) is None]:
+            raise ValueError(f"{path} has a row without {', '.join(missing)}.")
+        runs.setdefault(row["instance"], []).append(_run(row))
+    return {name: max(tries, key=lambda run: (run.decided, -run.seconds)) for name, tries in runs.items()}
 
 
 def _run(row: dict[str, str]) -> Run:

@@ -33,8 +33,8 @@ def summarise(title: str, runs: Mapping[str, Run], records: Records) -> Iterator
         if part := {name: run for name, run in runs.items() if records.expected[name].basis == basis}:
             yield f"  the {len(part)} that {words}: {_times(part)}"
     for peer, theirs in {**records.peers, "the paper, branching time only": records.paper}.items():
-        if shared := [(run, theirs[name]) for name, run in runs.items() if name in theirs]:
-            yield f"  {peer}: {_comparison(shared)}"
+        if runs.keys() & theirs.keys():
+            yield f"  {peer}: {comparison(runs, theirs)}"
 
 
 def _times(runs: Mapping[str, Run]) -> str:
@@ -44,9 +44,19 @@ def _times(runs: Mapping[str, Run]) -> str:
     return f"{decided} decided, median {median(seconds):.2f} s, slowest {max(seconds):.2f} s"
 
 
-def _comparison(pairs: list[tuple[Run, Run]]) -> str:
-    ours, theirs = (sum(run.decided for run in side) for side in zip(*pairs, strict=True))
-    text = f"it decided {theirs} of {len(pairs)}, we {ours}"
-    if ratios := [b.seconds / a.seconds for a, b in pairs if a.decided and b.decided and b.seconds]:
-        text += f"; on the {len(ratios)} both decided, its time over ours is {geometric_mean(ratios):.2f}x (geom. mean)"
+def ratios(ours: Mapping[str, Run], theirs: Mapping[str, Run]) -> dict[str, float]:
+    """Their time over ours, for each instance that both decided."""
+    return {
+        name: other.seconds / run.seconds
+        for name, run in ours.items()
+        if (other := theirs.get(name)) and run.decided and other.decided and run.seconds and other.seconds
+    }
+
+
+def comparison(ours: Mapping[str, Run], theirs: Mapping[str, Run]) -> str:
+    shared = ours.keys() & theirs.keys()
+    we, they = (sum(runs[name].decided for name in shared) for runs in (ours, theirs))
+    text = f"it decided {they} of {len(shared)}, we {we}"
+    if both := ratios(ours, theirs).values():
+        text += f"; on the {len(both)} both decided, its time over ours is {geometric_mean(both):.2f}x (geom. mean)"
     return text

@@ -1,6 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
-from benchmarks import instances, run, summary
+from benchmarks import compare, instances, measure, run, summary
 from benchmarks.records import Expected, Records, Run
 from keras_mnbab import Result, Status, Verifier
 
@@ -44,3 +46,54 @@ def test_a_contradiction_fails_the_run(data, monkeypatch, capsys):
     monkeypatch.setattr(Verifier, "verify_vnnlib", lambda self, path, timeout: Result(Status.FALSIFIED))
     assert run.main(["test", "--data", str(data), "--only", "nano"]) == 1
     assert "CONTRADICTED: test/test_nano/test_nano" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("status", "wall", "own", "repeated"),
+    [
+        (Status.VERIFIED, 1, 1, True),
+        (Status.VERIFIED, 20, 18, True),
+        (Status.VERIFIED, 20, 19.9, False),
+        (Status.UNKNOWN, 65, 60, False),
+    ],
+)
+def test_only_short_calls_and_traced_ones_are_timed_again(data, monkeypatch, status, wall, own, repeated):
+    ticks = iter([0, wall, 100, 130])
+    monkeypatch.setattr(measure, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+    monkeypatch.setattr(Verifier, "verify_vnnlib", lambda self, path, timeout: Result(status, seconds=own))
+    (measured,) = measure.measure(instances.load("test", data)[:1], Records.read(data), 60, {})
+    assert measured.run.seconds == (30 if repeated else wall)
+
+
+def results(path, *rows):
+    path.write_text("\n".join(["instance,verdict,seconds,subproblems", *rows]))
+    return str(path)
+
+
+def test_a_comparison_has_a_table_a_mean_our_losses_and_a_plot(tmp_path, capsys):
+    ours = results(tmp_path / "a.csv", "a,unsat,1,0", "b,sat,2,0", "c,timeout,60,9", "d,unsat,3,0", "e,sat,0.05,0")
+    peer = results(tmp_path / "b.csv", "a,unsat,8,0", "a,unsat,9,0", "b,sat,1,0", "c,unsat,5,0", "d,timeout,,")
+    compare.main([ours, f"peer={peer}", "--plot", str(tmp_path / "plot.png")])
+    assert capsys.readouterr().out.splitlines() == [
+        "| Instance | keras-mnbab | peer | peer / ours |",
+        "| --- | ---: | ---: | ---: |",
+        "| `a` | 1.00 s | 8.00 s | 8.00x |",
+        "| `b` | 2.00 s | 1.00 s | 0.50x |",
+        "| `c` | timed out | 5.00 s |  |",
+        "| `d` | 3.00 s | timed out |  |",
+        "| `e` | 0.050 s | not run |  |",
+        "",
+        "peer: it decided 3 of 4, we 3; on the 2 both decided, its time over ours is 2.00x (geom. mean). "
+        "We are slower on 2.",
+        "",
+        "- `c`: timed out against 5.00 s",
+        "- `b`: 2.00 s against 1.00 s, 1.000 s slower",
+    ]
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("row", "message"), [("a,unsat", "without seconds"), ("b,sat,1,0", "shares no instance")])
+def test_a_comparison_refuses_an_unusable_file(tmp_path, capsys, row, message):
+    with pytest.raises(SystemExit):
+        compare.main([results(tmp_path / "a.csv", "a,sat,1,0"), f"peer={results(tmp_path / 'b.csv', row)}"])
+    assert message in capsys.readouterr().err
