@@ -25,6 +25,8 @@ MAX_INEQUALITIES = 2_000_000
 MAX_ENTRIES = 50_000_000
 """The most numbers that a property's dense rows, or its boxes, may hold."""
 
+ONE, MINUS_ONE = Fraction(1), Fraction(-1)
+
 
 @dataclass(slots=True)
 class Linear:
@@ -35,7 +37,7 @@ class Linear:
 
     @staticmethod
     def variable(index: int) -> "Linear":
-        return Linear({index: Fraction(1)})
+        return Linear({index: ONE})
 
     @staticmethod
     def number(value: float | Fraction) -> "Linear":
@@ -76,7 +78,7 @@ class Linear:
         return self.scaled(1 / other.constant)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Inequality:
     """`offset + sum(coefficient * variables[index])` is at most 0, and below 0 if `strict`. Floats count as exact."""
 
@@ -136,15 +138,29 @@ def holds(formula: Formula, values: Sequence[float]) -> bool:
 
 def expand(formula: Formula) -> list[Clause]:
     """`formula` as an *or* of *ands*. Raises `ValueError`, before building it, if that is past the limits."""
+    possible = _possible(formula)
+    return [] if possible is None else _expand(possible)
+
+
+def _possible(formula: Formula) -> Formula | None:
+    """`formula` without the parts that a constant makes false, so that none is expanded in vain. None if it is one."""
+    if isinstance(formula, Inequality):
+        return formula
+    parts = tuple(filter(None, map(_possible, formula.parts)))
+    is_false = len(parts) < len(formula.parts) if isinstance(formula, And) else not parts
+    return None if is_false else type(formula)(parts)
+
+
+def _expand(formula: Formula) -> list[Clause]:
     if isinstance(formula, Inequality):
         return [(formula,)]
     choices: list[list[Clause]] = []
     count, size = int(isinstance(formula, And)), 0
-    for clauses in map(expand, formula.parts):
+    for clauses in map(_expand, formula.parts):
         length = sum(map(len, clauses))
         if isinstance(formula, And):
-            if not clauses:
-                return []
+            if clauses == [()]:
+                continue
             count, size = count * len(clauses), size * len(clauses) + length * count
         else:
             count, size = count + len(clauses), size + length
@@ -165,7 +181,12 @@ def to_cases(clauses: Sequence[Clause], outputs: int) -> tuple[Case, ...]:
     """One dense float64 case for each clause."""
     require_at_most(MAX_ENTRIES, sum(map(len, clauses)) * outputs, "coefficients")
     always = (Inequality({}, -1.0, strict=False),)
-    return tuple(_to_case(clause or always, outputs) for clause in clauses)
+    clauses = [clause or always for clause in clauses]
+    # Expanding repeats each inequality in many clauses, and rounding it is the costly part.
+    row_of = {inequality: row for row, inequality in enumerate(dict.fromkeys(itertools.chain(*clauses)))}
+    table = _to_case(tuple(row_of), outputs)
+    selections = (np.array([row_of[inequality] for inequality in clause]) for clause in clauses)
+    return tuple(Case(*(field[rows] for field in table)) for rows in selections)
 
 
 def _to_case(clause: Clause, outputs: int) -> Case:

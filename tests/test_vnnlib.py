@@ -2,11 +2,12 @@ import gzip
 import random
 import re
 from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from keras_mnbab import Result, Status, vnnlib
+from keras_mnbab import Result, Status, logic, vnnlib
 from keras_mnbab.results import TIMED_OUT
 from keras_mnbab.vnnlib import syntax
 
@@ -48,6 +49,12 @@ def listed(query):
         ONE.replace("-0.5", "(- 0.5)").replace("0.25", "2.5E-1").replace("X_0 1", "X_0 +1."),
         ONE.replace("(<= X_1 0.25)", "(>= 1 (* 4 X_1))").replace("(< Y_0 2)", "(not (>= (- Y_0 1 1) 0))"),
         ONE.replace("0.25", "(/ 1 4)") + "(assert (<= X_0 7))(assert (<= 0 1))",
+        ONE.replace(" ", "  "),
+        ONE.replace(" ", "\t").replace("\n", ""),
+        "; (assert (<= X_0 0))\n" + ONE,
+        ONE + "(assert (>= X_0 -7))\n(assert (<= X_1 25e-2))",
+        ONE.replace("0.25", "(/ (* 2 3) 4 6)").replace("< Y_0 2", "< (* 4 Y_0 0.25) 2"),
+        TWO.replace("<= X[0, 0] 1.0", "<= X[0,0] 9") + "(assert (<= X[0,0] 1))",
         "(set-logic QF_LRA)" + ONE + "(check-sat)",
     ],
 )
@@ -116,6 +123,10 @@ def test_declared_shapes_are_matched_with_the_models(read):
         (ONE[:-4], "cut short"),
         (BOUNDED, "nothing about the outputs"),
         (ONE + ")", "too many"),
+        (ONE + "(assert (or (<= Y_0 0) (assert (<= X_0 0))))", "missing from (assert (or"),
+        (ONE.replace("-0.5))", "-0.5)"), "missing from (assert (>= X_0 -0.5))"),
+        (ONE + "(assert (<= X_2 1))", "Received: X_2"),
+        (TWO + "(declare-const X_0 Real)", "exactly one"),
         (ONE.replace("(assert (<= X_1 0.25))", ""), "X_1 has no upper bound"),
         (ONE.replace("-0.5", "2"), "X_0 has lower bound 2.0 above upper bound 1.0"),
         (ONE.replace("0.25", "nan"), "finite number"),
@@ -151,6 +162,22 @@ def test_size_is_limited_after_unpacking(read, monkeypatch):
     monkeypatch.setattr(syntax, "MAX_CHARACTERS", 10_000)
     with pytest.raises(ValueError, match="10,000 characters"):
         read(gzip.compress(b" " * 10_001), "p.vnnlib.gz")
+
+
+def test_a_bomb_is_refused_without_unpacking_the_rest(read):
+    with pytest.raises(ValueError, match="64,000,000 characters"):
+        read(gzip.compress(b" " * 2**20) * 70 + b"not gzip", "p.vnnlib.gz")
+
+
+def test_the_work_grows_with_the_file_and_not_with_its_expansion(read):
+    def calls(owner, name, assertions):
+        with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as spy:
+            read(ONE + assertions)
+        return spy.call_count
+
+    choice = "(or (<= Y_0 0) (<= Y_1 0))"
+    assert calls(logic, "round_down", f"(assert {choice})" * 8 + "(assert (or (<= X_0 0) (<= X_0 1)))") < 30
+    assert calls(logic, "_expand", f"(assert (or (<= Y_0 0) (and {choice * 60} (< 1 0))))") < 30
 
 
 def test_answers_use_each_versions_words(read):

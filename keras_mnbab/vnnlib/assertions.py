@@ -1,29 +1,23 @@
 """From the body of an assertion to a formula. Each number is read as the nearest float64, and is exact from then on."""
 
 import math
-import operator
-import re
 from collections.abc import Mapping
-from fractions import Fraction
 from functools import reduce
 
 from keras_mnbab import logic
-from keras_mnbab.logic import And, Formula, Inequality, Linear, Or
-from keras_mnbab.vnnlib.syntax import Tree, show
+from keras_mnbab.logic import MINUS_ONE, ONE, And, Formula, Inequality, Linear, Or
+from keras_mnbab.vnnlib.syntax import NUMBER, Tree, show
 
 MAX_BITS = 10_000
 """The longest fraction that a product or quotient may reach. It bounds the cost of exact arithmetic."""
 
-ONE, MINUS_ONE = Fraction(1), Fraction(-1)
-
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _ORDERINGS = ("<=", ">=", "<", ">")
 
 
 def read_formula(tree: Tree, variables: Mapping[str, int]) -> Formula:
     match tree:
         case [sign, str(name), str(limit)] if sign in _ORDERINGS and name in variables and limit not in variables:
-            # Nearly every line of a large file has this form, and it needs no arithmetic.
+            # Most comparisons have this form, and it needs no arithmetic.
             if sign[0] == "<":
                 return Inequality({variables[name]: ONE}, -_number(limit), sign == "<")
             return Inequality({variables[name]: MINUS_ONE}, _number(limit), sign == ">")
@@ -48,8 +42,12 @@ def _linear(tree: Tree, variables: Mapping[str, int]) -> Linear:
         return _short(Linear.total([first, *rest]))
     if sign == "-":
         return _short(first - Linear.total(rest)) if rest else -first
-    operation = operator.mul if sign == "*" else operator.truediv
-    return reduce(lambda left, right: _short(operation(left, right)), rest, first)
+    return _product([first, *rest]) if sign == "*" else _short(first / _product(rest))
+
+
+def _product(factors: list[Linear]) -> Linear:
+    """The constants go first, so that a long sum is scaled only once."""
+    return reduce(lambda left, right: _short(left * right), sorted(factors, key=lambda factor: bool(factor.terms)))
 
 
 def _short(linear: Linear) -> Linear:
@@ -60,6 +58,6 @@ def _short(linear: Linear) -> Linear:
 
 
 def _number(word: str) -> float:
-    if not _NUMBER.fullmatch(word) or not math.isfinite(value := float(word)):
+    if not NUMBER.fullmatch(word) or not math.isfinite(value := float(word)):
         raise ValueError(f"Expected a finite number or a declared variable. Received: {show(word)}.")
     return value

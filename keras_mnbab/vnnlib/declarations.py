@@ -45,18 +45,18 @@ class Declarations(NamedTuple):
         ]
 
 
-def read_declarations(commands: list[Tree]) -> Declarations:
-    """Reads every command of a file other than its assertions."""
+def read_declarations(constants: list[str], commands: list[Tree]) -> Declarations:
+    """Reads a file's plain declarations, and every other command that is not an assertion."""
     match commands:
         case [["vnnlib-version", str(version)], *rest]:
             if not re.fullmatch(r"<2\.[0-9]+>", version):
                 raise ValueError(f"Expected (vnnlib-version <2.0>), or none for version 1. Received: {show(version)}.")
-            return _version_2(rest)
-    return _version_1(commands)
+            return _version_2([*rest, *(["declare-const", name, "Real"] for name in constants)])
+    return _version_1(constants, commands)
 
 
-def _version_1(commands: list[Tree]) -> Declarations:
-    declared = []
+def _version_1(constants: list[str], commands: list[Tree]) -> Declarations:
+    declared = list(constants)
     for command in commands:
         match command:
             case ["declare-const", str(name), "Real"]:

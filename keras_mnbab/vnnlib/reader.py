@@ -2,19 +2,19 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_mnbab import logic
-from keras_mnbab.logic import And, Clause, Formula, Inequality, Or
+from keras_mnbab.logic import MINUS_ONE, ONE, And, Clause, Formula, Inequality, Or
 from keras_mnbab.query import Query
 from keras_mnbab.vnnlib import syntax
-from keras_mnbab.vnnlib.assertions import MINUS_ONE, ONE, read_formula
+from keras_mnbab.vnnlib.assertions import read_formula
 from keras_mnbab.vnnlib.declarations import Declarations, read_declarations
 
 # Variables are numbered outputs first, so that an inequality over the outputs is a row of a case as it stands.
@@ -41,31 +41,44 @@ def read(path: str | os.PathLike[str]) -> Property:
         raise ValueError(f"{os.fspath(path)}: {error}") from None
 
 
-def _read(commands: list[syntax.Tree]) -> Property:
+def _read(script: syntax.Script) -> Property:
     assertions, others = [], []
-    for command in commands:
+    for command in script.commands:
         match command:
             case ["assert", body]:
                 assertions.append(body)
             case _:
                 others.append(command)
-    declared = read_declarations(others)
+    declared = read_declarations(script.constants, others)
     inputs, outputs = declared.names(declared.inputs), declared.names(declared.outputs)
     variables = {name: index for index, name in enumerate(outputs + inputs)}
-    formula = logic.join(And, [read_formula(body, variables) for body in assertions])
-    return Property(declared, _queries(formula.parts, inputs, len(outputs)))
+    outer, left = _plain_box(script, variables, len(outputs))
+    formula = logic.join(And, [read_formula(body, variables) for body in left + assertions])
+    return Property(declared, _queries(outer, formula.parts, inputs, len(outputs)))
 
 
-def _queries(conjuncts: Iterable[Formula], inputs: list[str], outputs: int) -> tuple[Query, ...]:
-    shared, rest = _separate(conjuncts, outputs)
+def _plain_box(script: syntax.Script, variables: Mapping[str, int], outputs: int) -> tuple[np.ndarray, list]:
+    """The box that the plain comparisons give, and as trees those of them that do not bound an input."""
+    indices = np.array([variables.get(name, -1) for name in script.names], int) - outputs
+    sides = np.array([sign == "<=" for sign in script.signs], int)
+    limits = np.array(script.limits, float) * (1 - 2 * sides)
+    taken = (indices >= 0) & np.isfinite(limits)
+    box = np.full((2, len(variables) - outputs), -np.inf)
+    np.maximum.at(box, (sides[taken], indices[taken]), limits[taken])
+    return box, [[script.signs[i], script.names[i], script.limits[i]] for i in np.flatnonzero(~taken)]
+
+
+def _queries(outer: np.ndarray, conjuncts: Iterable[Formula], inputs: list[str], outputs: int) -> tuple[Query, ...]:
+    shared, rest = _separate(conjuncts, partial(_bound, outputs))
     groups: dict[frozenset[Bound], list[Clause]] = {}
+    bound_of = cache(partial(_bound, outputs))  # Expanding repeats each inequality in many clauses.
     for clause in logic.expand(And(rest)):
-        bounds, unsafe = _separate(clause, outputs)
+        bounds, unsafe = _separate(clause, bound_of)
         groups.setdefault(frozenset(bounds), []).append(unsafe)
     clauses = [clause for group in groups.values() for clause in group]
     logic.require_at_most(logic.MAX_ENTRIES, 2 * len(groups) * len(inputs), "input bounds over all its boxes")
 
-    outer = _narrowed(np.full((2, len(inputs)), -np.inf), shared)
+    outer = _narrowed(outer, shared)
     boxes = [_finite(_narrowed(outer, bounds), inputs) for bounds in groups]
     if clauses and not any(clauses):
         raise ValueError("The file asserts nothing about the outputs. Is it cut short?")
@@ -82,19 +95,21 @@ def _queries(conjuncts: Iterable[Formula], inputs: list[str], outputs: int) -> t
     return inhabited
 
 
-def _separate(conjuncts: Iterable[Formula], outputs: int) -> tuple[list[Bound], tuple]:
+def _separate(conjuncts: Iterable[Formula], bound_of: Callable[..., Bound | None]) -> tuple[list[Bound], tuple]:
     """The conjuncts that bound an input, and the others."""
     bounds, rest = [], []
     for part in conjuncts:
-        if isinstance(part, Inequality) and max(part.terms) >= outputs:
-            bounds.append(_bound(part, outputs))
+        if isinstance(part, Inequality) and (bound := bound_of(part)):
+            bounds.append(bound)
         else:
             rest.append(part)
     return bounds, tuple(rest)
 
 
-def _bound(inequality: Inequality, outputs: int) -> Bound:
-    """Rounds inward, so that the box holds exactly the floats that satisfy the inequality."""
+def _bound(outputs: int, inequality: Inequality) -> Bound | None:
+    """None if it is about the outputs. Rounds inward, so that the box holds exactly the floats that satisfy it."""
+    if max(inequality.terms) < outputs:
+        return None
     if len(inequality.terms) > 1:
         raise ValueError("An input may be compared only with a constant, not with another input or an output.")
     ((index, coefficient),) = inequality.terms.items()

@@ -4,7 +4,7 @@ import gzip
 import re
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_mnbab.logic import require_at_most
 
@@ -14,8 +14,22 @@ MAX_DEPTH = 100
 
 Tree = str | list[Any]
 
+NUMBER = re.compile(r"[-+]?+(?:[0-9]++(?:\.[0-9]*+)?+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+")
+
 _COMMENT = re.compile(r";.*")
+_PLAIN_DECLARATION = re.compile(r"\(declare-const (\w++) Real\)\s*+")
+_PLAIN_COMPARISON = re.compile(rf"\(assert \(([<>]=) ([\w,\[\]]++) ({NUMBER.pattern})\)\)\s*+")
 _SPACED_INDEX = ((" [", "["), ("[ ", "["), (" ]", "]"), (" ,", ","), (", ", ","))
+
+
+class Script(NamedTuple):
+    """The commands of a file. Nearly all of a large one have one of two forms, which are kept as columns of words."""
+
+    constants: list[str]  # (declare-const NAME Real)
+    signs: list[str]  # (assert (SIGN NAME LIMIT)), where the sign is <= or >=
+    names: list[str]
+    limits: list[str]
+    commands: list[Tree]  # all the others
 
 
 def load(path: Path) -> str:
@@ -32,9 +46,20 @@ def load(path: Path) -> str:
     return text
 
 
-def parse(text: str) -> list[Tree]:
-    """The commands of a file."""
+def parse(text: str) -> Script:
+    """What lies between two plain commands must hold whole commands, so none is ever taken out of a larger one."""
+    text = _COMMENT.sub("", text)
     require_at_most(MAX_EXPRESSIONS, text.count("("), "opening parentheses")
+    pieces = _PLAIN_COMPARISON.split(text)
+    script = Script([], pieces[1::4], pieces[2::4], pieces[3::4], [])
+    for parts in map(_PLAIN_DECLARATION.split, filter(None, pieces[::4])):
+        script.constants.extend(parts[1::2])
+        for part in filter(None, parts[::2]):
+            script.commands.extend(_trees(part))
+    return script
+
+
+def _trees(text: str) -> list[Tree]:
     commands: list[Tree] = []
     enclosing: list[list[Tree]] = []
     current = commands
@@ -50,7 +75,7 @@ def parse(text: str) -> list[Tree]:
         elif enclosing:
             current = enclosing.pop()
         else:
-            raise ValueError(f"There is one ')' too many after {show(commands[-1]) if commands else 'the start'}.")
+            raise ValueError(f"There is one ')' too many{f' after {show(commands[-1])}' if commands else ''}.")
     if enclosing:
         raise ValueError(f"A ')' is missing from {show(commands[-1])}. Is the file cut short?")
     return commands
@@ -58,7 +83,7 @@ def parse(text: str) -> list[Tree]:
 
 def _words(text: str) -> list[str]:
     """Splits at spaces and parentheses, but keeps `X [0, 1]` together as `X[0,1]`."""
-    words = _COMMENT.sub("", text).replace("(", " ( ").replace(")", " ) ").split()
+    words = text.replace("(", " ( ").replace(")", " ) ").split()
     if "[" not in text:
         return words
     text = " ".join(words)
