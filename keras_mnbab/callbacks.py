@@ -142,5 +142,10 @@ def _swaps_weights(callback: keras.callbacks.Callback) -> bool:
 
 def _symbols(x: Any) -> Any:
     """Inputs on which to build a model that `fit` would build at its first step, from arrays or a batched dataset."""
-    batch = x.element_spec[0] if hasattr(x, "element_spec") else x
+    batch = x.element_spec[0] if isinstance(getattr(x, "element_spec", None), tuple) else x
+    if not all(len(getattr(part, "shape", ())) > 1 for part in keras.tree.flatten(batch)):
+        raise ValueError(
+            "The model is not built yet, so `x` must be arrays of samples or a batched dataset of (x, y) pairs. "
+            "Or start the model with `keras.Input`."
+        )
     return keras.tree.map_structure(lambda part: keras.KerasTensor((None, *part.shape[1:])), batch)

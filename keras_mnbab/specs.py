@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from keras_mnbab import logic
 from keras_mnbab.graph.model import Layout
@@ -86,11 +87,7 @@ class Condition(_Symbolic):
     def _reduce(self, kind: type[And] | type[Or], axis: Axis) -> "Condition":
         if not self.entries.size:
             raise ValueError(f"The property compares nothing: its shape is {self.shape}. Check its slices.")
-        return Condition(
-            np.frompyfunc(lambda *parts: logic.join(kind, parts), 2, 1, identity=kind(())).reduce(
-                self.entries, axis=axis
-            )
-        )
+        return Condition(_along(lambda parts: logic.join(kind, parts), self.entries, axis))
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[..., "Expression"]:
@@ -104,6 +101,13 @@ def _arithmetic(operation: Callable[[Any, Any], Any], *, reflected: bool = False
 def _comparison(operator: str) -> Callable[..., Any]:
     def method(self: "Expression", other: Any) -> Condition:
         return Condition(_each(lambda left, right: logic.compare(left, operator, right), self.entries, _linears(other)))
+
+    return method
+
+
+def _nonlinear(advice: str) -> Callable[..., NoReturn]:
+    def method(*_: Any, **__: Any) -> NoReturn:
+        raise TypeError(f"A property must be linear. {advice}")
 
     return method
 
@@ -132,15 +136,17 @@ class Expression(_Symbolic):
 
     def sum(self, axis: Axis = None, out: None = None) -> "Expression":
         """The sum along `axis`, or of all entries. `out` is there for `np.sum`."""
-        return Expression(np.frompyfunc(Linear.__add__, 2, 1, identity=Linear({})).reduce(self.entries, axis=axis))
+        return Expression(_along(lambda parts: Linear.total([Linear({}), *parts]), self.entries, axis))
 
     def mean(self, axis: Axis = None, dtype: None = None, out: None = None) -> "Expression":
         """The mean along `axis`, or of all entries. `dtype` and `out` are there for `np.mean`."""
         total = self.sum(axis)
         return total * total.entries.size / self.entries.size
 
-    def __abs__(self) -> NoReturn:
-        raise TypeError("A property must be linear. Write `abs(a) <= b` as `(-b <= a) & (a <= b)`.")
+    __abs__ = _nonlinear("Write `abs(a) <= b` as `(-b <= a) & (a <= b)`.")
+    __pow__ = _nonlinear("Write `a**2 <= b**2` as `(-b <= a) & (a <= b)`.")
+    max = min = _nonlinear("Write `y.max() < b` as `(y < b).all()`, and `y.min() < b` as `(y < b).any()`.")
+    argmax = argmin = _nonlinear("Write `y.argmax() == k` as `y[k] > y[np.arange(len(y)) != k]`.")
 
     def __and__(self, other: Any) -> NoReturn:
         raise TypeError("`&` and `|` join comparisons, each in its own parentheses: `(y[0] > 0) & (y[1] > 0)`.")
@@ -150,6 +156,14 @@ class Expression(_Symbolic):
 
 def _each(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+
+
+def _along(combine: Callable[[np.ndarray], Any], array: np.ndarray, axis: Axis) -> np.ndarray:
+    """`combine` of all the entries along `axis` at once. Taking them two at a time would cost their count squared."""
+    axes = normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim)
+    moved = np.moveaxis(array, axes, range(-len(axes), 0))
+    kept = moved.shape[: array.ndim - len(axes)]
+    return np.array([combine(moved[(*index, ...)].ravel()) for index in np.ndindex(kept)], object).reshape(kept)
 
 
 def _linears(value: Any) -> np.ndarray:

@@ -12,12 +12,18 @@ Shape = tuple[int, ...]
 OpenShape = tuple[int | None, ...]
 
 
+def brief(value: Any) -> str:
+    """`value` on one short line."""
+    text = " ".join(repr(value).split())
+    return text if len(text) <= 100 else f"{text[:97]}..."
+
+
 def numbers(value: Any, name: str, *, finite: bool = True) -> np.ndarray:
     """`value` as a float64 array with no NaN."""
     try:
         array = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
     except (TypeError, ValueError):
-        raise ValueError(f"`{name}` must be a number or an array of numbers. Received: {value!r:.60}.") from None
+        raise ValueError(f"`{name}` must be a number or an array of numbers. Received: {brief(value)}.") from None
     bad = ~np.isfinite(array) if finite else np.isnan(array)
     if bad.any():
         raise ValueError(f"`{name}` must {'be finite' if finite else 'not be NaN'}. Received: {_first(array, bad)}.")
@@ -30,16 +36,15 @@ def _first(array: np.ndarray, where: np.ndarray) -> str:
 
 
 def seconds(timeout: Any, name: str = "timeout") -> float:
-    value = numbers(timeout, name, finite=False)
-    if value.ndim or value < 0:
-        raise ValueError(f"`{name}` must be a number of seconds, 0 or more. Received: {timeout!r}.")
+    if timeout is None or (value := numbers(timeout, name, finite=False)).ndim or value < 0:
+        raise ValueError(f"`{name}` must be a number of seconds, 0 or more, or `inf`. Received: {brief(timeout)}.")
     return float(value)
 
 
 def fraction(given: Any, name: str) -> float:
     value = numbers(given, name)
     if value.ndim or not 0 < value < 1:
-        raise ValueError(f"`{name}` must be a number above 0 and below 1. Received: {given!r}.")
+        raise ValueError(f"`{name}` must be a number above 0 and below 1. Received: {brief(given)}.")
     return float(value)
 
 
@@ -47,7 +52,7 @@ def radii(epsilons: Any) -> np.ndarray:
     """In rising order, each once."""
     values = numbers(epsilons, "epsilons")
     if values.ndim != 1 or not values.size or values.min() < 0:
-        raise ValueError(f"`epsilons` must be a list of radii, each 0 or more. Received: {epsilons!r:.60}.")
+        raise ValueError(f"`epsilons` must be a list of radii, each 0 or more. Received: {brief(epsilons)}.")
     return np.unique(values)
 
 
@@ -136,13 +141,15 @@ def limits(clip: Any, x: np.ndarray, inputs: Layout) -> tuple[np.ndarray, np.nda
     try:
         low, high = (None, None) if clip is None else clip
     except (TypeError, ValueError):
-        raise ValueError(f"`clip` must be a pair (low, high), or None. Received: {clip!r:.60}.") from None
+        raise ValueError(f"`clip` must be a pair (low, high), or None. Received: {brief(clip)}.") from None
     low = per_feature(-np.inf if low is None else low, "clip", inputs, finite=False)
     high = per_feature(np.inf if high is None else high, "clip", inputs, finite=False)
     _require_order(low, high, "The low end of `clip` must not exceed its high end")
     extremes = np.stack([x.min(axis=0), x.max(axis=0)])
-    outside = _as_seen(extremes, inputs) != _as_seen(np.clip(extremes, low, high), inputs)
-    if outside.any():
+    seen = _as_seen(extremes, inputs)
+    if np.isinf(seen).any():
+        raise ValueError(f"`x` must fit the model's input dtype. Received: {extremes[np.isinf(seen)][0]:g}.")
+    if (outside := seen != _as_seen(np.clip(extremes, low, high), inputs)).any():
         end, index = np.argwhere(outside)[0]
         raise ValueError(
             f"`x` must lie within `clip`, [{low[index]:g}, {high[index]:g}]. Received: {extremes[end, index]:.9g}. "
@@ -151,6 +158,7 @@ def limits(clip: Any, x: np.ndarray, inputs: Layout) -> tuple[np.ndarray, np.nda
     return low, high
 
 
+@np.errstate(all="ignore")
 def _as_seen(flat: np.ndarray, inputs: Layout) -> np.ndarray:
     parts = zip(inputs.split(flat), inputs.ports, strict=True)
     return flatten([part.astype(port.dtype) for part, port in parts])
@@ -181,7 +189,7 @@ def labels(y: Any, count: int, classes: int, *, batched: bool) -> np.ndarray:
         rows = rows.reshape(count, classes)
         bad = np.any(rows != (np.arange(classes) == rows.argmax(axis=1)[:, None]), axis=1)
         if bad.any():
-            raise ValueError(f"A one-hot label has a single 1 among 0s. Received: {rows[bad][0].tolist()}.")
+            raise ValueError(f"A one-hot label has a single 1 among 0s. Received: {brief(rows[bad][0].tolist())}.")
         return rows.argmax(axis=1)
     if (bad := ~np.isin(given, np.arange(classes))).any():
         raise ValueError(

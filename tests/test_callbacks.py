@@ -206,6 +206,28 @@ def test_a_bad_setting_fails_before_the_first_step(setting):
     assert model.optimizer.iterations == 0
 
 
+def test_bad_data_fails_in_one_line_before_the_first_step():
+    for x, y, words in [
+        (np.nan * X, Y, "finite"),
+        (X.astype(complex), Y, "array of numbers"),
+        (X[:0], Y[:0], "empty"),
+        (X, Y + 1, "from 0 to 1"),
+        (X.tolist(), Y, "not built yet"),
+        (tf.data.Dataset.from_tensor_slices((X, Y)), None, "batched dataset"),
+    ]:
+        model = compiled(layers.Dense(2))
+        with pytest.raises(ValueError, match=rf"\A.*{words}.*\Z"):
+            fit(model, VerificationCallback(x, y, epsilon=EPSILON))
+        assert model.optimizer.iterations == 0
+
+
+def test_training_that_diverges_is_named_and_keeps_the_earlier_reports():
+    verification = watching()
+    with pytest.raises(ValueError, match="training diverge"):
+        fit(*scripted(0, np.nan), verification)
+    assert list(verification.reports) == [0]
+
+
 @pytest.mark.parametrize("start", [[], [keras.Input((2,))]], ids=["unbuilt", "built"])
 def test_training_is_bit_identical(start):
     def trained(*watchers):

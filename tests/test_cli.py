@@ -1,7 +1,10 @@
+import io
 import json
+import os
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ import onnx.parser
 import pytest
 
 from keras_mnbab import Result, Status, __version__, load_report
-from keras_mnbab.cli import build_parser, main
+from keras_mnbab.cli import build_parser, data, main
 from keras_mnbab.cli.common import search_options
 from keras_mnbab.cli.workers import memory_share
 from keras_mnbab.search.engine import Engine
@@ -106,6 +109,8 @@ def test_every_search_option_is_a_flag():
         ("", "COMMAND"),
         (f"{EVALUATE} --epsilon 1/0", "such as 0.01"),
         (f"{EVALUATE} --epsilon -1", "0 or more"),
+        (f"{EVALUATE} --epsilon -1/255", "0 or more"),
+        (f"{EVALUATE} --clip 1 -1e-3", "must not exceed"),
         (f"{EVALUATE} --clip 0 0.5", "within `clip`"),
         (f"{EVALUATE} --limit 0", "above 0"),
         (f"{EVALUATE} --budget -1", "`budget`"),
@@ -117,11 +122,11 @@ def test_every_search_option_is_a_flag():
         (f"{EVALUATE} --output raw.npz", "named like an input"),
         (f"{EVALUATE} --output nowhere/out.json", "No such file"),
         (f"{EVALUATE} --output .", "directory"),
+        (f"{EVALUATE} --output {os.devnull}", "regular file"),
+        (f"{EVALUATE} --output p.txt", "not a results file"),
         (EVALUATE.replace("data.npz", "absent.npz"), "absent.npz: No such file"),
         (EVALUATE.replace("data.npz", "model.onnx"), "not a whole .npz"),
         (EVALUATE.replace("data.npz", "cut.npz"), "not a whole .npz"),
-        (EVALUATE.replace("data.npz", "nan.npz"), "finite"),
-        (EVALUATE.replace("data.npz", "empty.npz"), "empty"),
         (EVALUATE.replace("model.onnx", "absent.onnx"), "absent.onnx"),
         (EVALUATE.replace("model.onnx", "raw.npz"), "raw.npz"),
         ("verify model.onnx --network model.onnx", "model.onnx"),
@@ -132,13 +137,52 @@ def test_every_search_option_is_a_flag():
 def test_bad_input_gets_one_line_and_changes_no_file(run, tmp_path, command, words):
     write_property("(>= Y_0 1)")
     Path("cut.npz").write_bytes(Path("data.npz").read_bytes()[:200])
-    np.savez("nan.npz", x=np.full((1, 2, 1, 3), np.nan), y=[0])
-    np.savez("empty.npz", x=[], y=[])
+    Path("p.txt").write_text("notes")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     code, out, err = run(command)
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert words in err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"x": np.full((2, 2, 1, 3), np.nan)}, "finite"),
+        ({"x": np.full((2, 2, 1, 3), 1e300)}, "input dtype"),
+        ({"x": np.zeros((2, 2, 1, 3), complex)}, "array of numbers"),
+        ({"x": np.zeros((2, 6))}, "shape (2, 1, 3)"),
+        ({"x": [], "y": []}, "empty"),
+        ({"y": [2, 1]}, "from 0 to 1"),
+        ({"y": ["cat", "dog"]}, "array of numbers"),
+        ({"y": [0, 0, 0]}, "same number of samples"),
+    ],
+)
+def test_bad_data_is_named(run, change, words):
+    np.savez("data.npz", **{"x": np.zeros((2, 2, 1, 3)), "y": [0, 0], **change})
+    code, out, err = run(f"{EVALUATE} --limit 1")
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert words in err
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
+def test_a_data_file_damaged_anywhere_is_read_or_refused_by_name(save):
+    save(whole := io.BytesIO(), np.zeros(2))
+    read = data.read_array if save is np.save else partial(data.read_arrays, keys=["arr_0"])
+    for place, byte in enumerate(whole := whole.getvalue()):
+        for rest in (b"", bytes([byte ^ 1]) + whole[place + 1 :]):
+            Path("damaged").write_bytes(whole[:place] + rest)
+            try:
+                read(Path("damaged"))
+            except ValueError as error:
+                assert str(error).startswith("damaged ")
+            else:
+                assert rest
+
+
+def test_negative_numbers_are_not_taken_for_flags():
+    for text, value in [("-inf", -np.inf), ("-1e3", -1000), ("-1/2", -0.5), ("-.5", -0.5)]:
+        assert build_parser().parse_args(f"{EVALUATE} --clip {text} 1".split()).clip == [value, 1]
 
 
 def test_an_unsupported_model_has_its_own_exit_code(run):

@@ -1,37 +1,42 @@
 """Reads a data set for `evaluate`, and names the flag that mends one saved in another form than the model takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from zipfile import BadZipFile
-from zlib import error as ZlibError
+from typing import BinaryIO
 
 import numpy as np
 
 from keras_mnbab.validation import OpenShape, fit_shape, numbers
 
-_UNREADABLE = (ValueError, EOFError, BadZipFile, ZlibError)
-
 
 def read_array(path: Path) -> np.ndarray:
-    try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file)
-    except _UNREADABLE:
-        raise ValueError(f"{path} is not a whole .npy file of numbers, as numpy.save writes.") from None
+    with _opened(path, ".npy file of numbers, as numpy.save writes") as file:
+        return np.lib.format.read_array(file)
 
 
 def read_arrays(path: Path, keys: Sequence[str]) -> list[np.ndarray]:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            names = archive.files
-            found = [np.atleast_1d(archive[key]) for key in keys if key in names]
-    except _UNREADABLE:
-        raise ValueError(
-            f"{path} is not a whole .npz file of numbers, as numpy.savez(path, x=x, y=y) writes."
-        ) from None
-    if len(found) < len(keys):
-        raise ValueError(f"{path} holds {names}, not {list(keys)}. Name its arrays with --inputs and --labels.")
-    return found
+    """The arrays with these names, which have an entry for each sample."""
+    with _opened(path, ".npz file of numbers, as numpy.savez(path, x=x, y=y) writes") as file:
+        archive = np.lib.npyio.NpzFile(file)
+        found = {key: np.atleast_1d(archive[key]) for key in keys if key in archive}
+    if set(found) != set(keys):
+        raise ValueError(f"{path} holds {archive.files}, not {list(keys)}. Name its arrays with --inputs and --labels.")
+    if len({len(array) for array in found.values()}) > 1:
+        shapes = {key: array.shape for key, array in found.items()}
+        raise ValueError(f"The arrays of {path} must have the same number of samples on their first axis: {shapes}.")
+    return [found[key] for key in keys]
+
+
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[BinaryIO]:
+    with path.open("rb") as file:
+        try:
+            yield file
+        except MemoryError:
+            raise
+        except Exception:  # Damage surfaces as errors of many types, from zipfile, zlib, tokenize and NumPy.
+            raise ValueError(f"{path} is not a whole {kind}.") from None
 
 
 def scaled(array: np.ndarray, name: str, divisor: float | None) -> np.ndarray:

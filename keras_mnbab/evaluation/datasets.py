@@ -21,14 +21,14 @@ def as_arrays(x: Any, y: Any, wanted: Mapping[str, OpenShape]) -> tuple[Any, Any
     if y is not None:
         raise ValueError("A tf.data.Dataset holds its own labels. Leave out `y`, and pass `epsilon` by keyword.")
     if not isinstance(x.element_spec, tuple) or len(x.element_spec) != 2:
-        raise ValueError(f"The data set must yield (x, y) pairs. Received: {x.element_spec!r:.200}.")
+        raise ValueError(f"The data set must yield (x, y) pairs. Received: {validation.brief(x.element_spec)}.")
     if x.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise ValueError("The data set never ends. Limit it with `.take(count)`.")
     batches = [_batch(sample, label, wanted) for sample, label in x.as_numpy_iterator()]
     if not batches:
         raise ValueError("The data set is empty.")
     if len(shapes := {tuple(array.shape[1:] for array in batch) for batch in batches}) > 1:
-        raise ValueError(f"Every sample and label of the data set needs the same shape. Received: {shapes!r:.200}.")
+        raise ValueError(f"Every sample and label needs the same shape. Received: {validation.brief(shapes)}.")
     *inputs, labels = map(np.concatenate, zip(*batches, strict=True))
     return dict(zip(wanted, inputs, strict=True)), labels
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keras_mnbab.evaluation import lines
-from keras_mnbab.evaluation.ledger import Ledger
 from keras_mnbab.evaluation.tasks import Attempt
 from keras_mnbab.graph.model import Model
 from keras_mnbab.results import Report
@@ -16,20 +15,25 @@ from keras_mnbab.robustness import Neighbourhoods
 from keras_mnbab.search.options import Options
 
 _OPENING = lines.encode({"format": lines.FORMAT}).removesuffix(b"}\n")
-_DAMAGED = (ValueError, KeyError, TypeError, IndexError)
+_DAMAGED = (ValueError, KeyError, TypeError, OverflowError, RecursionError)
 
 
 class _Contents(NamedTuple):
     digests: dict[str, str]
-    attempts: list[Attempt]
-    correct: list[bool]
+    latest: dict[int, Attempt]
+    correct: dict[int, bool]
     size: int  # the bytes in whole lines
 
 
 def resume(path: Path, model: Model, near: Neighbourhoods, options: Options) -> list[Attempt]:
     """The attempts saved by earlier runs. Leaves the file ready for `append`, or refuses it and leaves it untouched."""
     header = lines.header(model, near, options)
-    contents = _read(path) if path.exists() else None
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise ValueError(f"Results are read back to resume, so {path} must be a regular file. Choose another path.")
+    try:
+        contents = _read(path) if path.exists() else None
+    except ValueError as error:
+        raise ValueError(f"{error} It is never overwritten, so choose another path.") from None
     if contents is None:
         path.write_bytes(lines.encode(header))
         return []
@@ -37,7 +41,7 @@ def resume(path: Path, model: Model, near: Neighbourhoods, options: Options) -> 
         hint = " The samples must come in the same order, so do not shuffle them." * ("data set" in changed)
         raise ValueError(f"{path} holds results for another {' and '.join(changed)}. Choose another path.{hint}")
     os.truncate(path, contents.size)
-    return contents.attempts
+    return list(contents.latest.values())
 
 
 def append(path: Path, attempts: Iterable[Attempt], correct: Sequence[bool]) -> None:
@@ -54,8 +58,9 @@ def load_report(path: str | os.PathLike[str]) -> Report:
     contents = _read(Path(path))
     if contents is None:
         raise ValueError(f"{path} holds no results yet.")
-    ledger = Ledger(contents.correct, 0, contents.attempts)
-    return ledger.report(sorted(ledger.latest))
+    indices = tuple(sorted(contents.latest))
+    results, correct = (contents.latest[i].result for i in indices), (contents.correct[i] for i in indices)
+    return Report(tuple(results), tuple(correct), indices)
 
 
 def _read(path: Path) -> _Contents | None:
@@ -63,22 +68,24 @@ def _read(path: Path) -> _Contents | None:
     with path.open("rb") as file:
         first = file.read(len(_OPENING))
         if not _OPENING.startswith(first):
-            raise ValueError(f"{path} is not a results file, and is never overwritten. Choose another path.")
+            raise ValueError(f"{path} is not a results file.")
         if not (first := first + file.readline()).endswith(b"\n"):
             return None
         try:
             header = json.loads(first)
             if (version := header["version"]) == lines.VERSION:
-                digests, inputs, correct = dict(header["digests"]), lines.inputs_of(header), [False] * header["samples"]
+                digests, inputs, samples = dict(header["digests"]), lines.inputs_of(header), range(header["samples"])
         except _DAMAGED:
-            raise ValueError(f"The first line of {path} is damaged. Choose another path.") from None
+            raise ValueError(f"The first line of {path} is damaged.") from None
         if version != lines.VERSION:
             raise ValueError(f"{path} is in version {version} of the format, and this release reads {lines.VERSION}.")
-        attempts, size = [], len(first)
+        latest, correct, size = {}, {}, len(first)
         for line in filter(lambda line: line.endswith(b"\n"), file):
             size += len(line)
+            if _OPENING in line and json.dumps(digests).encode() not in line:
+                raise ValueError(f"{path} joins the results for two questions.")
             with suppress(*_DAMAGED):
                 attempt = lines.attempt_of(record := json.loads(line), inputs)
-                correct[attempt.position] = record["correct"]
-                attempts.append(attempt)
-    return _Contents(digests, attempts, correct, size)
+                if attempt.position in samples:
+                    latest[attempt.position], correct[attempt.position] = attempt, record["correct"]
+    return _Contents(digests, latest, correct, size)

@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,19 @@ FORMAT = "keras-mnbab results"
 VERSION = 1
 
 Line = dict[str, Any]
+
+_NUMBER, _OR_NULL = int | float, int | float | None
+_RESULT_TYPES: dict[str, Any] = {
+    "status": str,
+    "counterexample": object,
+    "lower_bound": _OR_NULL,
+    "upper_bound": _OR_NULL,
+    "subproblems": int,
+    "seconds": _NUMBER,
+    "reason": str,
+    "history": list,
+}
+_RECORD_TYPES: dict[str, Any] = {"index": int, "correct": bool, "allowed": _OR_NULL, **_RESULT_TYPES}
 
 
 def encode(line: Line) -> bytes:
@@ -53,16 +65,20 @@ def inputs_of(header: Line) -> Layout:
 
 
 def record(attempt: Attempt, correct: bool) -> Line:
-    return {"index": attempt.position, "correct": correct, "allowed": attempt.allowed, **vars(attempt.result)}
+    values = {name: getattr(attempt.result, name) for name in _RESULT_TYPES}
+    return {"index": attempt.position, "correct": correct, "allowed": attempt.allowed, **values}
 
 
 def attempt_of(record: Line, inputs: Layout) -> Attempt:
-    values = {field.name: record[field.name] for field in fields(Result)}
+    if not all(isinstance(record[name], kind) for name, kind in _RECORD_TYPES.items()):
+        raise ValueError("A field of the record has the wrong type.")
+    values = {name: record[name] for name in _RESULT_TYPES}
     values["status"] = Status(record["status"])
     values["lower_bound"], values["upper_bound"] = _bounds(record["lower_bound"], record["upper_bound"])
     values["history"] = tuple((seconds, *_bounds(lower, upper)) for seconds, lower, upper in record["history"])
     if record["counterexample"] is not None:
-        values["counterexample"] = typed(inputs.unpack(record["counterexample"]), inputs)
+        parts = zip(inputs.unpack(record["counterexample"]), inputs.ports, strict=True)
+        values["counterexample"] = typed([np.reshape(part, port.shape) for part, port in parts], inputs)
     allowed = math.inf if record["allowed"] is None else record["allowed"]
     return Attempt(record["index"], Result(**values), allowed)
 

@@ -162,11 +162,50 @@ def test_a_file_resumes_wherever_it_was_cut(largest, output):
         assert len(list(map(json.loads, output.read_text().splitlines()))) == len(ends)
 
 
-def test_a_damaged_record_is_verified_again(largest, output):
+@pytest.mark.parametrize(
+    ("key", "damage"),
+    [
+        ("status", "\0\0\0"),
+        ("status", "[" * 100_000),
+        ("index", "-1"),
+        ("index", "4"),
+        ("correct", "null"),
+        ("seconds", "null"),
+        ("lower_bound", '"low"'),
+        ("counterexample", "[1]"),
+    ],
+    ids=lambda text: repr(text[:14]),
+)
+def test_a_damaged_record_is_verified_again(largest, output, key, damage):
     largest.evaluate(X, Y, 0.1, output=output)
-    output.write_bytes(output.read_bytes().replace(b'"verified"', b"\0\0\0", 1))
-    assert len(load_report(output).results) == 3
+    *whole, last = output.read_text().splitlines(keepends=True)
+    output.write_text("".join(whole) + re.sub(f'(?<="{key}": )[^,]+', damage, last))
+    assert load_report(output).indices == (0, 1, 2)
     assert statuses(largest.evaluate(X, Y, 0.1, output=output)) == EXPECTED
+
+
+def test_files_may_be_joined_only_for_the_same_question(largest, output, tmp_path):
+    largest.evaluate(X, Y, 0.1, output=output)
+    largest.evaluate(X, Y, 0.01, output=tmp_path / "other")
+    own, other = output.read_bytes(), (tmp_path / "other").read_bytes()
+    output.write_bytes(own + own.replace(b"\n", b"\r\n"))
+    assert statuses(load_report(output)) == EXPECTED
+    for first in (own, own[:-9]):
+        output.write_bytes(first + other)
+        with pytest.raises(ValueError, match="two questions"):
+            largest.evaluate(X, Y, 0.1, output=output)
+
+
+def test_a_file_in_version_1_opens(output):
+    output.write_text(
+        '{"format": "keras-mnbab results", "version": 1, "samples": 5, "digests": {}, "structure": "array", '
+        '"inputs": [{"name": "x", "shape": [2], "dtype": "float32"}]}\n'
+        '{"index": 3, "correct": true, "allowed": null, "status": "falsified", "counterexample": [0.5, 1], '
+        '"lower_bound": null, "upper_bound": -1.0, "subproblems": 2, "seconds": 0.1, "reason": "", "history": []}\n'
+    )
+    report = load_report(output)
+    assert (report.indices, report.correct, statuses(report)) == ((3,), (True,), ["falsified"])
+    assert (report.results[0].lower_bound, report.results[0].counterexample.tolist()) == (-math.inf, [0.5, 1])
 
 
 @pytest.mark.parametrize(
