@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
@@ -18,7 +19,7 @@ def quietly() -> Iterator[None]:
     TensorFlow's native code writes to descriptor 2 before it reads its log level, so inside the block that
     descriptor leads nowhere. Keep the block short: it would hide the message of a crash too.
     """
-    if "tensorflow" in sys.modules:
+    if "tensorflow" in sys.modules or not find_spec("tensorflow"):
         yield
         return
     with _lock, _no_stderr():

@@ -1,9 +1,23 @@
 import os
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+class NeedsTensorFlow(pytest.Module):
+    def collect(self):
+        pytest.skip("TensorFlow is not installed")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    """An install for JAX skips the files that import TensorFlow."""
+    if not find_spec("tensorflow") and re.search(rb"^(import|from) tensorflow", module_path.read_bytes(), re.MULTILINE):
+        return NeedsTensorFlow.from_parent(parent, path=module_path)
+    return None
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,8 @@
 """The way in: open a model or a file of any supported kind, and load it as a checked `Model`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,6 +12,7 @@ from keras_mnbab.graph.check import check
 from keras_mnbab.graph.model import Model, Source
 
 _KINDS = "a Keras model, a tf.Module, a SavedModel directory, or a .keras, .h5, .onnx, .onnx.gz or .tflite file"
+_INSTALL = "it: run `pip install tensorflow tf2onnx`, or pass the model as a .keras or .onnx file."
 
 
 def open_source(model_or_path: Any, *, trusted: bool = False) -> Source:
@@ -26,7 +28,8 @@ def open_source(model_or_path: Any, *, trusted: bool = False) -> Source:
 
         return open_keras(model_or_path, trusted=trusted)
     if "tensorflow" in packages:
-        from keras_mnbab.graph.from_tensorflow import ModuleSource
+        with _needing_tensorflow(f"A TensorFlow module needs {_INSTALL}"):
+            from keras_mnbab.graph.from_tensorflow import ModuleSource
 
         return ModuleSource(model_or_path)
     raise TypeError(f"Expected {_KINDS}. Received: an object of type {type(model_or_path).__name__}.")
@@ -37,11 +40,15 @@ def _open_path(path: Path, trusted: bool) -> Source:
     if not path.exists():
         raise FileNotFoundError(f"There is no model at {path}.")
     if name.endswith((".keras", ".h5", ".hdf5")):
-        from keras_mnbab.graph.from_keras import open_keras
+        with _needing_tensorflow("Keras is set to use TensorFlow. Install that, or set KERAS_BACKEND=jax."):
+            from keras_mnbab.graph.from_keras import open_keras
 
         return open_keras(path, trusted=trusted)
     if path.is_dir():
-        from keras_mnbab.graph.from_tensorflow import open_saved_model
+        if not (path / "saved_model.pb").is_file():
+            raise ValueError(f"{path} is a directory, but not a SavedModel: it has no saved_model.pb.")
+        with _needing_tensorflow(f"The SavedModel {path} needs {_INSTALL}"):
+            from keras_mnbab.graph.from_tensorflow import open_saved_model
 
         return open_saved_model(path)
     if name.endswith((".onnx", ".onnx.gz")):
@@ -49,10 +56,23 @@ def _open_path(path: Path, trusted: bool) -> Source:
 
         return open_onnx(path)
     if name.endswith(".tflite"):
-        from keras_mnbab.graph.from_tensorflow import open_tflite
+        with _needing_tensorflow(f"The TFLite model {path} needs {_INSTALL}"):
+            from keras_mnbab.graph.from_tensorflow import open_tflite
 
         return open_tflite(path)
     raise ValueError(f"Expected {_KINDS}. Received: {path}.")
+
+
+@contextmanager
+def _needing_tensorflow(advice: str) -> Iterator[None]:
+    """Wraps an import that fails in an install without TensorFlow."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in ("tensorflow", "tf2onnx"):
+            raise
+        raise ValueError(f"The package `{package}` is not installed. {advice}") from None
 
 
 def load(source: Source, shapes: Sequence[Sequence[int]] | None = None) -> Model:

@@ -49,8 +49,9 @@ CASES = {
     ]),
     "reductions": (ROWS, lambda: [
         *unary("sum mean max amin var ptp median logsumexp cumsum diff sort flip average", axis=1),
-        *unary("norm", ord=1, axis=2), *unary("quantile", q=0.3, axis=2), *unary("moments", axes=[1, 2]),
+        *unary("norm", ord=1, axis=2), *unary("moments", axes=[1, 2]),
     ]),
+    "quantile": (ROWS, lambda: unary("quantile", q=0.3, axis=2)),
     "products": (ROWS, lambda: [
         layers.EinsumDense("abc,cde->abde", (4, 2, 3), bias_axes="de"), layers.TimeDistributed(layers.Dense(2, "relu")),
         layers.SpectralNormalization(layers.Dense(2)), lambda x: layers.Dot(2)([x, x + 1]), lambda x: x @ M,
@@ -83,6 +84,8 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_rules_agree_with_keras(name):
+    if name == "quantile" and keras.backend.backend() == "jax":
+        pytest.skip("Keras cannot run a model with this operation on JAX")
     shape, branches = CASES[name]
     assert_branches_agree(shape, branches())
 

@@ -7,11 +7,14 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mnbab.graph.from_keras.cpu import jax_cpu, on_cpu
 from keras_mnbab.graph.from_keras.registry import constant
 from keras_mnbab.graph.from_keras.wiring import layers_in
 from keras_mnbab.graph.model import Layout
 
 MAX_BATCH = 256
+
+Compiled = Callable[[list[Any]], list[Any]]
 
 
 class Runner:
@@ -25,7 +28,8 @@ class Runner:
         self._structure = structure
         self._inputs = inputs
         self._batch_size = batch_size
-        self._compiled = self._compile()
+        compiler = {"tensorflow": self._for_tensorflow, "jax": self._for_jax}.get(keras.backend.backend())
+        self._compiled: Compiled = compiler() if compiler else self._infer
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         size = self._batch_size or min(1 << max(len(x) - 1, 0).bit_length(), MAX_BATCH)
@@ -33,35 +37,33 @@ class Runner:
         return np.concatenate([self._run(batch) for batch in padded])[: len(x)]
 
     def _run(self, batch: np.ndarray) -> np.ndarray:
-        arrays = [x.astype(port.dtype) for x, port in zip(self._inputs.split(batch), self._inputs.ports, strict=True)]
-        outputs = [constant(y).reshape(len(batch), -1) for y in self._compiled(arrays)]
+        """Each dtype is given by name, since JAX would otherwise narrow float64."""
+        pieces = zip(self._inputs.split(batch), self._inputs.ports, strict=True)
+        with on_cpu():
+            tensors = [keras.ops.convert_to_tensor(x.astype(port.dtype), port.dtype.name) for x, port in pieces]
+            outputs = [constant(y).reshape(len(batch), -1) for y in self._compiled(tensors)]
         return np.concatenate(outputs, axis=1, dtype=np.float64)
 
     def _infer(self, arrays: list[Any], state: Any = ()) -> list[Any]:
         """The scope discards updates: some augmentation layers advance their seeds even at inference."""
-        inputs = keras.tree.pack_sequence_as(self._structure, [keras.ops.convert_to_tensor(x) for x in arrays])
-        with keras.StatelessScope(state):
+        with on_cpu(), keras.StatelessScope(state):
+            inputs = keras.tree.pack_sequence_as(self._structure, arrays)
             return keras.tree.flatten(self._model(inputs, training=False))
 
-    def _compile(self) -> Callable[[list[np.ndarray]], list[Any]]:
-        if keras.backend.backend() == "tensorflow":
-            import tensorflow as tf
+    def _for_tensorflow(self) -> Compiled:
+        import tensorflow as tf
 
-            specs = [tf.TensorSpec((self._batch_size, *port.shape), port.dtype) for port in self._inputs.ports]
-            # TensorFlow's graph optimiser loses the padding when it fuses it into a Conv3D. XLA does not.
-            xla = any(isinstance(layer, keras.layers.ZeroPadding3D) for layer in layers_in(self._model))
+        specs = [tf.TensorSpec((self._batch_size, *port.shape), port.dtype) for port in self._inputs.ports]
+        # TensorFlow's graph optimiser loses the padding when it fuses it into a Conv3D. XLA does not.
+        xla = any(isinstance(layer, keras.layers.ZeroPadding3D) for layer in layers_in(self._model))
+        function = tf.function(lambda arrays: self._infer(arrays), autograph=False, jit_compile=xla or None)
+        traced = cache(lambda: function.get_concrete_function(specs))
+        return lambda arrays: traced()(arrays)
 
-            def infer(arrays: list[Any]) -> list[Any]:
-                with tf.device("/CPU:0"):  # a GPU would round float32 products to TensorFloat-32
-                    return self._infer(arrays)
+    def _for_jax(self) -> Compiled:
+        """The weights are arguments, so new values need no compilation. They may lie on any device."""
+        import jax
 
-            function = tf.function(infer, autograph=False, jit_compile=xla or None)
-            traced = cache(lambda: function.get_concrete_function(specs))
-            return lambda arrays: traced()([tf.constant(x) for x in arrays])
-        if keras.backend.backend() == "jax":
-            import jax
-
-            weights = self._model.weights
-            compiled = jax.jit(lambda arrays, values: self._infer(arrays, list(zip(weights, values, strict=True))))
-            return lambda arrays: compiled(arrays, [weight.value for weight in weights])
-        return self._infer
+        weights = self._model.weights
+        compiled = jax.jit(lambda arrays, values: self._infer(arrays, list(zip(weights, values, strict=True))))
+        return lambda arrays: compiled(arrays, jax.device_put([weight.value for weight in weights], jax_cpu()))

@@ -42,9 +42,11 @@ class KerasSource:
 
     def version(self) -> object:
         """The bytes of every weight, and of the variables that custom code borrows from outside the model."""
+        wiring.attach_weights(self._model, self._borrowed.values())
         return [_bytes(weight.value) for weight in (*self._model.weights, *self._borrowed.values())], self._statistics()
 
     def read(self, shapes: Sequence[tuple[int, ...]]) -> Model:
+        wiring.attach_weights(self._model, self._borrowed.values())
         dtypes = [symbol.dtype for symbol in self._inputs.values()]
         tape = Tape([(1, *shape) for shape in shapes])
         walk = Walk(tape, dtypes)

@@ -32,7 +32,7 @@ class Walk:
 
     def __init__(self, tape: Tape, dtypes: list[str]):
         self.tape = tape
-        self.precision = float(np.finfo(np.float64).eps)
+        self.precision = _epsilon("float64")
         self.variables: dict[int, keras.Variable] = {}
         self._integers = np.repeat([not _is_float(dtype) for dtype in dtypes], [x.index.size for x in tape.inputs])
         self._training = False
@@ -161,7 +161,12 @@ class Walk:
 
     def _note(self, dtype: str | None) -> None:
         if dtype and _is_float(dtype):
-            self.precision = max(self.precision, float(ml_dtypes.finfo(dtype).eps))
+            self.precision = max(self.precision, _epsilon(dtype))
+
+
+def _epsilon(dtype: str) -> float:
+    """For the dtype that Keras really computes in. On JAX, unless it is told otherwise, float64 means float32."""
+    return float(ml_dtypes.finfo(keras.backend.result_type(dtype) if dtype == "float64" else dtype).eps)
 
 
 def _is_float(dtype: str) -> bool:

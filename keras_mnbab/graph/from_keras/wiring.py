@@ -1,6 +1,6 @@
 """The calls that Keras records between symbolic tensors. All use of its private records is here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -35,6 +35,17 @@ def ends(model: keras.Layer) -> tuple[Any, Any] | None:
 def layers_in(model: keras.Layer) -> list[keras.Layer]:
     """The model and its layers, at every depth."""
     return model._flatten_layers()
+
+
+def attach_weights(model: keras.Layer, borrowed: Iterable[keras.Variable]) -> None:
+    """While JAX runs `fit`, the weights' values are held outside the model, and a read would give fresh random ones."""
+    if hasattr(model, "state_sync"):
+        model.state_sync()
+    if any(variable._value is None for variable in (*model.weights, *borrowed)):
+        raise ValueError(
+            f"The weights of '{model.name}' are held by a running `fit`. "
+            "Call `state_sync()` on the model that is being trained, and then verify."
+        )
 
 
 def producer(value: Any) -> Any:

@@ -56,11 +56,8 @@ class ModuleSource:
 
 
 def open_saved_model(path: Path) -> ModuleSource:
-    file = path / "saved_model.pb"
-    if not file.is_file():
-        raise ValueError(f"{path} is a directory, but not a SavedModel: it has no saved_model.pb.")
     try:
-        _require_inert(SavedModel.FromString(file.read_bytes()))
+        _require_inert(SavedModel.FromString((path / "saved_model.pb").read_bytes()))
         module = tf.saved_model.load(str(path))
     except UnsupportedModelError:
         raise

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from keras_mnbab.errors import UnsupportedModelError
+from keras_mnbab.graph.from_keras.cpu import on_cpu
 from keras_mnbab.graph.from_keras.registry import constant, layers, operations
 from keras_mnbab.graph.from_keras.rules.axes import channels_last, moved, tensors_in
 from keras_mnbab.graph.from_keras.rules.movement import move
@@ -31,6 +32,7 @@ def _resampled(x: Tensor, *, call: Callable, data_format: str) -> Tensor:
         raise UnsupportedModelError(f"It needs images with a batch and a channel axis. Received shape: {x.shape}.")
     channels = 1 if data_format == "channels_first" else -1
 
+    @on_cpu()
     def respond(image: np.ndarray) -> np.ndarray:
         batch = keras.ops.convert_to_tensor(np.moveaxis(image[None], -1, channels), "float32")
         return np.moveaxis(constant(call(batch)), channels, -1)[0]
@@ -60,6 +62,7 @@ def _linear(*args: Any, source: keras.Operation, **kwargs: Any) -> Any:
     if x.index.size > MAX_PROBES:
         raise UnsupportedModelError(f"Its input has over {MAX_PROBES} entries. Express it as a convolution.")
 
+    @on_cpu()
     def respond(entry: int) -> Any:
         unit = keras.ops.convert_to_tensor((np.arange(x.index.size) == entry).reshape(x.shape), "float32")
         return keras.tree.map_structure(constant, source(*(unit if arg is x else arg for arg in args), **kwargs))
