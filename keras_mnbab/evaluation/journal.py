@@ -2,8 +2,8 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ class _Contents(NamedTuple):
     digests: dict[str, str]
     latest: dict[int, Attempt]
     correct: dict[int, bool]
+    damaged: int  # how many records were left out
     size: int  # the bytes in whole lines
 
 
@@ -58,6 +59,8 @@ def load_report(path: str | os.PathLike[str]) -> Report:
     contents = _read(Path(path))
     if contents is None:
         raise ValueError(f"{path} holds no results yet.")
+    if contents.damaged:
+        warnings.warn(f"Damaged records in {path} were left out: {contents.damaged}.", stacklevel=2)
     indices = tuple(sorted(contents.latest))
     results, correct = (contents.latest[i].result for i in indices), (contents.correct[i] for i in indices)
     return Report(tuple(results), tuple(correct), indices)
@@ -78,14 +81,17 @@ def _read(path: Path) -> _Contents | None:
         except _DAMAGED:
             raise ValueError(f"The first line of {path} is damaged.") from None
         if version != lines.VERSION:
-            raise ValueError(f"{path} is in version {version} of the format, and this release reads {lines.VERSION}.")
-        latest, correct, size = {}, {}, len(first)
+            raise ValueError(f"{path} is in version {version!r} of the format, and this release reads {lines.VERSION}.")
+        latest, correct, damaged, size = {}, {}, 0, len(first)
         for line in filter(lambda line: line.endswith(b"\n"), file):
             size += len(line)
-            if _OPENING in line and json.dumps(digests).encode() not in line:
-                raise ValueError(f"{path} joins the results for two questions.")
-            with suppress(*_DAMAGED):
-                attempt = lines.attempt_of(record := json.loads(line), inputs)
-                if attempt.position in samples:
-                    latest[attempt.position], correct[attempt.position] = attempt, record["correct"]
-    return _Contents(digests, latest, correct, size)
+            if _OPENING in line:
+                if json.dumps(digests).encode() not in line:
+                    raise ValueError(f"{path} joins the results for two questions.")
+                continue
+            try:
+                attempt = lines.attempt_of(record := json.loads(line), inputs, samples)
+                latest[attempt.position], correct[attempt.position] = attempt, record["correct"]
+            except _DAMAGED:
+                damaged += not line.isspace()
+    return _Contents(digests, latest, correct, damaged, size)

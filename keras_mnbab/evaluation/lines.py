@@ -69,9 +69,11 @@ def record(attempt: Attempt, correct: bool) -> Line:
     return {"index": attempt.position, "correct": correct, "allowed": attempt.allowed, **values}
 
 
-def attempt_of(record: Line, inputs: Layout) -> Attempt:
+def attempt_of(record: Line, inputs: Layout, samples: range) -> Attempt:
     if not all(isinstance(record[name], kind) for name, kind in _RECORD_TYPES.items()):
         raise ValueError("A field of the record has the wrong type.")
+    if record["index"] not in samples:
+        raise ValueError("The record is for no sample of the data set.")
     values = {name: record[name] for name in _RESULT_TYPES}
     values["status"] = Status(record["status"])
     values["lower_bound"], values["upper_bound"] = _bounds(record["lower_bound"], record["upper_bound"])

@@ -180,7 +180,8 @@ def test_a_damaged_record_is_verified_again(largest, output, key, damage):
     largest.evaluate(X, Y, 0.1, output=output)
     *whole, last = output.read_text().splitlines(keepends=True)
     output.write_text("".join(whole) + re.sub(f'(?<="{key}": )[^,]+', damage, last))
-    assert load_report(output).indices == (0, 1, 2)
+    with pytest.warns(UserWarning, match="left out: 1"):
+        assert load_report(output).indices == (0, 1, 2)
     assert statuses(largest.evaluate(X, Y, 0.1, output=output)) == EXPECTED
 
 
