@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_mnbab import display
 from keras_mnbab.backend.clock import Clock
-from keras_mnbab.results import TIMED_OUT, Result, Status
+from keras_mnbab.results import TIMED_OUT, Interrupted, Result, Status
 
 GROWTH = 4
 """The factor by which the radius grows until there is a counterexample, and by which time limits grow."""
@@ -158,7 +158,11 @@ def sweep(
         samples = [index for index, radius in enumerate(radii) if radius.status(epsilon) == Status.UNKNOWN]
         if samples:
             budget = max(clock.left, 0) / (len(epsilons) - done)
-            for index, result in zip(samples, decide_all(samples, epsilon, budget), strict=True):
+            try:
+                results = decide_all(samples, epsilon, budget)
+            except Interrupted:  # Its report is for some samples at one radius, and would pass for the data set's.
+                raise KeyboardInterrupt from None
+            for index, result in zip(samples, results, strict=True):
                 radii[index] = narrowed(radii[index], x[index], epsilon, result)
         advance()
     return radii

@@ -1,5 +1,7 @@
 """Kinds of fault that users of verifiers have met, through the public interface."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -77,6 +79,13 @@ def test_the_exact_range_of_each_pooling_window(layout):
     lower = np.random.default_rng(0).normal(size=shape)
     exact = [verifier.predict(side) for side in (lower, lower + 1)]
     np.testing.assert_allclose(verifier.output_bounds(lower, lower + 1, timeout=5), exact, atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+def test_padding_never_wins_a_pool_over_a_box(layout):
+    pool = keras.layers.MaxPooling2D(3, 2, "same", data_format=layout)
+    verifier = Verifier(keras.Sequential([keras.Input((3, 4, 3)), pool]))
+    assert verifier.prove(-3, -2, lambda y: (y > -3.01) & (y < -1.99)).status == "verified"
 
 
 def test_hidden_cancellation_is_never_verified():
@@ -159,6 +168,21 @@ def test_nan_from_the_bound_routine_proves_nothing(monkeypatch, hard):
     )
     monkeypatch.setattr(solver, "evaluate", lambda *args: (np.full((1, 1), np.nan), None))
     assert engine_of(hard[0]).decide(hard[1], 1).status == "unknown"
+
+
+@pytest.mark.parametrize("error", [FloatingPointError, np.linalg.LinAlgError, RuntimeError])
+@pytest.mark.parametrize("healthy", [0, 3, 10, 30])
+def test_a_bounding_step_that_raises_proves_nothing(monkeypatch, hard, healthy, error):
+    run, calls = HOST.run, itertools.count()
+
+    def failing(*arguments):
+        if next(calls) >= healthy:
+            raise error
+        return run(*arguments)
+
+    monkeypatch.setattr(HOST, "run", failing)
+    with pytest.raises(error):
+        engine_of(hard[0]).decide(hard[1], 120)
 
 
 def test_a_failed_allocation_means_smaller_waves(monkeypatch, hard):
