@@ -47,10 +47,10 @@ class Linear:
 
     @staticmethod
     def total(parts: Sequence["Linear"]) -> "Linear":
-        terms = dict(parts[0].terms)
-        for part in parts[1:]:
+        terms: dict[int, Fraction] = {}
+        for part in parts:
             for index, coefficient in part.terms.items():
-                if combined := terms.pop(index, 0) + coefficient:
+                if combined := terms.pop(index) + coefficient if index in terms else coefficient:
                     terms[index] = combined
         return Linear(terms, sum((part.constant for part in parts), Fraction(0)))
 

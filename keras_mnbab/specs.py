@@ -6,6 +6,7 @@ Both follow NumPy: they index, broadcast and combine entry by entry.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -87,7 +88,7 @@ class Condition(_Symbolic):
     def _reduce(self, kind: type[And] | type[Or], axis: Axis) -> "Condition":
         if not self.entries.size:
             raise ValueError(f"The property compares nothing: its shape is {self.shape}. Check its slices.")
-        return Condition(_along(lambda parts: logic.join(kind, parts), self.entries, axis))
+        return Condition(_along(partial(logic.join, kind), self.entries, axis))
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any], *, reflected: bool = False) -> Callable[..., "Expression"]:
@@ -136,7 +137,7 @@ class Expression(_Symbolic):
 
     def sum(self, axis: Axis = None, out: None = None) -> "Expression":
         """The sum along `axis`, or of all entries. `out` is there for `np.sum`."""
-        return Expression(_along(lambda parts: Linear.total([Linear({}), *parts]), self.entries, axis))
+        return Expression(_along(Linear.total, self.entries, axis))
 
     def mean(self, axis: Axis = None, dtype: None = None, out: None = None) -> "Expression":
         """The mean along `axis`, or of all entries. `dtype` and `out` are there for `np.mean`."""
@@ -158,7 +159,7 @@ def _each(function: Callable[..., Any], *arrays: np.ndarray) -> np.ndarray:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
-def _along(combine: Callable[[np.ndarray], Any], array: np.ndarray, axis: Axis) -> np.ndarray:
+def _along(combine: Callable[[Any], Any], array: np.ndarray, axis: Axis) -> np.ndarray:
     """`combine` of all the entries along `axis` at once. Taking them two at a time would cost their count squared."""
     axes = normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim)
     moved = np.moveaxis(array, axes, range(-len(axes), 0))

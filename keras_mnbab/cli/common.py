@@ -82,12 +82,18 @@ def search_options(arguments: argparse.Namespace) -> dict[str, Any]:
     return {field.name: getattr(arguments, field.name) for field in fields(Options)}
 
 
-@contextmanager
-def silence_libraries() -> Iterator[None]:
+def silence() -> None:
     """Hides the Python logs and warnings of TensorFlow and its kin. Native code can still report a crash."""
     logging.disable(logging.ERROR)
+    warnings.simplefilter("ignore")
+
+
+@contextmanager
+def silence_libraries() -> Iterator[None]:
+    """`silence`, undone on leaving."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            silence()
             yield
     finally:
         logging.disable(logging.NOTSET)

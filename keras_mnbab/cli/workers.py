@@ -1,16 +1,15 @@
 """The executors behind `--workers` and `--scheduler`."""
 
-import logging
 import multiprocessing
 import os
 import signal
 import threading
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 
 from keras_mnbab.backend import free_memory
+from keras_mnbab.cli.common import silence
 
 
 def memory_share(limit: int | None, workers: int) -> int:
@@ -44,8 +43,7 @@ def _start_worker(threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the parent's to handle.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
-    logging.disable(logging.ERROR)
-    warnings.simplefilter("ignore")
+    silence()
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
