@@ -89,7 +89,7 @@ def output_bounds(side: int, filters: tuple[int, ...]) -> str:
     if side <= 32 and "--deeppoly" in sys.argv:
         assert verifier._loaded
         box = x.reshape(-1, 1) - 1 / 255, x.reshape(-1, 1) + 1 / 255
-        poly = DeepPoly(verifier._loaded.engine._networks.logits, box, Budget())
+        poly = DeepPoly(verifier._loaded.engine.networks.logits, box, Budget())
         widths = -poly.planes(np.c_[np.eye(10), -np.eye(10)][..., None]).least.reshape(2, -1).sum(0)
         text += f"; DeepPoly's is {widths.mean():.2f}, and narrower on {np.sum(widths < high - low)} outputs"
     return text

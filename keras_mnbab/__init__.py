@@ -3,17 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from keras_mnbab.errors import UnsupportedModelError
+from keras_mnbab.errors import CertificateError, UnsupportedModelError
 from keras_mnbab.results import Interrupted, Report, Result, Status
 
 if TYPE_CHECKING:
     from keras_mnbab.callbacks import VerificationCallback
+    from keras_mnbab.certificates.certificate import Certificate, load_certificate
     from keras_mnbab.evaluation.journal import load_report
     from keras_mnbab.radius import Curve, Radius
     from keras_mnbab.verifier import Verifier
 
 __version__ = "0.1.0"
 __all__ = [
+    "Certificate",
+    "CertificateError",
     "Curve",
     "Interrupted",
     "Radius",
@@ -23,15 +26,18 @@ __all__ = [
     "UnsupportedModelError",
     "VerificationCallback",
     "Verifier",
+    "load_certificate",
     "load_report",
 ]
 
 # Importing these takes a while.
 _LAZY = {
+    "Certificate": "certificates.certificate",
     "Curve": "radius",
     "Radius": "radius",
     "VerificationCallback": "callbacks",
     "Verifier": "verifier",
+    "load_certificate": "certificates.certificate",
     "load_report": "evaluation.journal",
 }
 

@@ -4,9 +4,12 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from keras_mnbab import display
+
+if TYPE_CHECKING:
+    from keras_mnbab.certificates.certificate import Certificate
 
 DEFAULT_TIMEOUT = 60.0
 """Seconds for each property, unless the caller says otherwise."""
@@ -39,6 +42,7 @@ class Result:
         seconds: Wall-clock time spent on this property.
         reason: When unknown, why.
         history: `(seconds, lower_bound, upper_bound)` at moments along the search, ending with the present values.
+        certificate: If one was asked for and there is a verdict, what `Verifier.check` needs to confirm it.
     """
 
     status: Status
@@ -49,6 +53,7 @@ class Result:
     seconds: float = 0.0
     reason: str = ""
     history: tuple[tuple[float, float, float], ...] = ()
+    certificate: "Certificate | None" = None
 
     def __bool__(self) -> NoReturn:
         raise TypeError('A Result is verified, falsified or unknown. Test it with `result.status == "verified"`.')

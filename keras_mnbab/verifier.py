@@ -8,42 +8,33 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keras_mnbab import logic, radius, robustness, specs, validation, vnnlib
 from keras_mnbab.backend.clock import Clock
+from keras_mnbab.certificates.certificate import Certificate, load_certificate
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.evaluation import datasets, tasks
 from keras_mnbab.evaluation.dispatch import Dispatcher
 from keras_mnbab.evaluation.parcel import Parcel
 from keras_mnbab.evaluation.progress import new_bar
 from keras_mnbab.evaluation.run import Evaluation, Settings
-from keras_mnbab.graph.model import Model, Source
-from keras_mnbab.graph.sources import load, open_source
+from keras_mnbab.graph.model import Source
+from keras_mnbab.graph.sources import open_source
+from keras_mnbab.loaded import Loaded
 from keras_mnbab.packing import pack, packed, unpacked
 from keras_mnbab.query import Query
 from keras_mnbab.quiet import quietly
 from keras_mnbab.radius import Curve, Radius
-from keras_mnbab.results import DEFAULT_TIMEOUT, Report, Result
-from keras_mnbab.search.engine import Engine
+from keras_mnbab.results import DEFAULT_TIMEOUT, Report, Result, Status
 from keras_mnbab.search.options import Options
-from keras_mnbab.search.union import answer_all
 
 if TYPE_CHECKING:
     from keras_mnbab.search.branching import Branching
 
 _TRIAL_SIZE = 32
-
-
-class _Loaded(NamedTuple):
-    """The model as it was at one version of its weights, for one choice of input shapes."""
-
-    version: object
-    shapes: list[validation.Shape]
-    model: Model
-    engine: Engine
 
 
 class Verifier:
@@ -105,7 +96,7 @@ class Verifier:
             self._source = open_source(model, trusted=trusted)
         origin = Path(os.path.abspath(model)) if isinstance(model, str | os.PathLike) else model  # noqa: PTH100
         self._parcel = partial(Parcel.of, origin, trusted)
-        self._loaded: _Loaded | None = None
+        self._loaded: Loaded | None = None
         shapes = [tuple(size or _TRIAL_SIZE for size in shape) for shape in self.input_shapes.values()]
         if any(None in shape for shape in self.input_shapes.values()):
             _refuse_early(self._source, shapes)
@@ -117,7 +108,16 @@ class Verifier:
         """Each input's shape by name, in order. `None` is a size that is taken from the data."""
         return self._source.input_shapes
 
-    def verify(self, x: Any, label: Any, epsilon: Any, clip: Any = None, timeout: float = DEFAULT_TIMEOUT) -> Result:
+    def verify(
+        self,
+        x: Any,
+        label: Any,
+        epsilon: Any,
+        clip: Any = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        certificate: bool = False,
+    ) -> Result:
         """Whether every input within `epsilon` of `x`, in each feature, is classified as `label`. A tie fails.
 
         Args:
@@ -126,14 +126,14 @@ class Verifier:
             epsilon: One radius, or an array of them that broadcasts to the input. A radius of 0 fixes a feature.
             clip: `(low, high)`, the range of valid inputs. Each end is a number, an array or None.
             timeout: Seconds for the whole call, one-off tracing apart.
+            certificate: Whether to keep the verdict's evidence, as `result.certificate`, for `check`.
 
         Returns:
             A result whose bounds bracket the least, over the region, of the label's logit less the best other one.
         """
         clock, timeout = Clock(), validation.seconds(timeout)
-        loaded, near = self._neighbourhoods(x, label, epsilon, clip, batched=False)
-        result = loaded.engine.decide(next(near.queries()), timeout, clock.spent)
-        return packed(result, loaded.model.inputs)
+        loaded, queries = self._robustness(x, label, epsilon, clip)
+        return loaded.answer(queries, timeout, clock, certificate)
 
     def evaluate(
         self,
@@ -229,7 +229,13 @@ class Verifier:
         return Curve(epsilons, tuple(packed(each, inputs) for each in radii))
 
     def prove(
-        self, lower: Any, upper: Any, condition: Callable[[Any], Any], timeout: float = DEFAULT_TIMEOUT
+        self,
+        lower: Any,
+        upper: Any,
+        condition: Callable[[Any], Any],
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        certificate: bool = False,
     ) -> Result:
         """Whether `condition` holds of the model's outputs for every input with `lower <= x <= upper`.
 
@@ -239,18 +245,56 @@ class Verifier:
         structure. It returns linear comparisons joined by `&`, `|` and `~`. If that is an array, all of it must hold.
         """
         clock, timeout = Clock(), validation.seconds(timeout)
-        loaded, box = self._box(lower, upper)
-        unsafe = specs.unsafe_formula(condition, loaded.model.outputs)
-        cases = logic.to_cases(logic.expand(unsafe), loaded.model.outputs.size)
-        return _answer(loaded, [Query(*box, cases, exact=partial(logic.holds, unsafe))], timeout, clock)
+        loaded, queries = self._condition(lower, upper, condition)
+        return loaded.answer(queries, timeout, clock, certificate)
 
-    def verify_vnnlib(self, path: str | os.PathLike[str] | vnnlib.Property, timeout: float = DEFAULT_TIMEOUT) -> Result:
+    def verify_vnnlib(
+        self,
+        path: str | os.PathLike[str] | vnnlib.Property,
+        timeout: float = DEFAULT_TIMEOUT,
+        *,
+        certificate: bool = False,
+    ) -> Result:
         """Decides a VNN-LIB 1 or 2 file, or one already read. Verified is `unsat`, and falsified is `sat`."""
         clock, timeout = Clock(), validation.seconds(timeout)
-        spec = path if isinstance(path, vnnlib.Property) else vnnlib.read(path)
-        loaded = self._current(vnnlib.input_shapes(spec.declared, self.input_shapes))
-        vnnlib.check_outputs(spec.declared, loaded.model.outputs)
-        return _answer(loaded, spec.queries, timeout, clock)
+        loaded, queries = self._vnnlib(path)
+        return loaded.answer(queries, timeout, clock, certificate)
+
+    def check(self, certificate: Certificate | str | os.PathLike[str], **about: Any) -> Status:
+        """Confirms the verdict of a certificate, or of its file, on this model, with no search. Returns that verdict.
+
+            verifier.check(result.certificate, x=x, label=label, epsilon=0.01, clip=(0, 1))
+
+        Args:
+            certificate: From a call with `certificate=True`.
+            about: The property that it must be about: the arguments of `verify` or of `prove`, or `vnnlib=path`.
+                With none, it is checked for the property stored in it.
+
+        Raises:
+            CertificateError: It cannot be read, is about another model or property, or does not show its verdict.
+        """
+        if isinstance(certificate, str | os.PathLike):
+            certificate = load_certificate(certificate)
+        if not isinstance(certificate, Certificate):
+            raise ValueError(
+                "Expected a certificate, or the path of one. A result has one only if it was decided with "
+                f"`certificate=True`. Received: {type(certificate).__name__}."
+            )
+        queries: Sequence[Query] | None = None
+        if not about:
+            loaded = self._current(certificate.shapes_for(list(self.input_shapes.values())))
+        elif about.keys() == {"vnnlib"}:
+            loaded, queries = self._vnnlib(about["vnnlib"])
+        elif about.keys() == {"lower", "upper", "condition"}:
+            loaded, queries = self._condition(**about)
+        elif about.keys() - {"clip"} == {"x", "label", "epsilon"}:
+            loaded, queries = self._robustness(**about)
+        else:
+            raise TypeError(
+                "A property is `x`, `label`, `epsilon` and perhaps `clip`; or `lower`, `upper` and `condition`; "
+                f"or `vnnlib`. Received: {sorted(about)}."
+            )
+        return loaded.check(certificate, queries)
 
     def output_bounds(self, lower: Any, upper: Any, timeout: float = 0) -> tuple[Any, Any]:
         """`(low, high)`, in the outputs' shape, that hold in exact arithmetic for all `lower <= x <= upper`.
@@ -268,24 +312,39 @@ class Verifier:
         loaded, samples = self._samples(x, batched=False)
         return pack(loaded.model.run(validation.flatten(samples))[0], loaded.model.outputs)
 
-    def _current(self, shapes: list[validation.Shape]) -> _Loaded:
+    def _robustness(self, x: Any, label: Any, epsilon: Any, clip: Any = None) -> tuple[Loaded, Sequence[Query]]:
+        loaded, near = self._neighbourhoods(x, label, epsilon, clip, batched=False)
+        return loaded, list(near.queries())
+
+    def _condition(self, lower: Any, upper: Any, condition: Callable[[Any], Any]) -> tuple[Loaded, Sequence[Query]]:
+        loaded, box = self._box(lower, upper)
+        unsafe = specs.unsafe_formula(condition, loaded.model.outputs)
+        cases = logic.to_cases(logic.expand(unsafe), loaded.model.outputs.size)
+        return loaded, [Query(*box, cases, exact=partial(logic.holds, unsafe))]
+
+    def _vnnlib(self, path: str | os.PathLike[str] | vnnlib.Property) -> tuple[Loaded, Sequence[Query]]:
+        spec = path if isinstance(path, vnnlib.Property) else vnnlib.read(path)
+        loaded = self._current(vnnlib.input_shapes(spec.declared, self.input_shapes))
+        vnnlib.check_outputs(spec.declared, loaded.model.outputs)
+        return loaded, spec.queries
+
+    def _current(self, shapes: list[validation.Shape]) -> Loaded:
         version = self._source.version()
         if self._loaded is None or self._loaded.shapes != shapes or self._loaded.version != version:
-            model = load(self._source, shapes)
-            self._loaded = _Loaded(version, shapes, model, Engine(model, self._options))
+            self._loaded = Loaded(self._source, version, shapes, self._options)
         return self._loaded
 
-    def _samples(self, x: Any, *, batched: bool) -> tuple[_Loaded, list[np.ndarray]]:
+    def _samples(self, x: Any, *, batched: bool) -> tuple[Loaded, list[np.ndarray]]:
         samples = validation.samples(x, self.input_shapes, batched=batched)
         return self._current([array.shape[1:] for array in samples]), samples
 
     def _neighbourhoods(
         self, x: Any, y: Any, epsilon: Any, clip: Any, *, batched: bool
-    ) -> tuple[_Loaded, robustness.Neighbourhoods]:
+    ) -> tuple[Loaded, robustness.Neighbourhoods]:
         loaded, samples = self._samples(x, batched=batched)
         return loaded, robustness.Neighbourhoods.checked(loaded.model, samples, y, epsilon, clip, batched=batched)
 
-    def _box(self, lower: Any, upper: Any) -> tuple[_Loaded, tuple[np.ndarray, np.ndarray]]:
+    def _box(self, lower: Any, upper: Any) -> tuple[Loaded, tuple[np.ndarray, np.ndarray]]:
         loaded = self._current(validation.box_shapes(lower, upper, self.input_shapes))
         return loaded, validation.box(lower, upper, loaded.model.inputs)
 
@@ -302,8 +361,3 @@ def _refuse_early(source: Source, shapes: Sequence[validation.Shape]) -> None:
 
 def _budget(seconds: float | None) -> Clock:
     return Clock(math.inf if seconds is None else validation.seconds(seconds, "budget"))
-
-
-def _answer(loaded: _Loaded, queries: Sequence[Query], timeout: float, clock: Clock) -> Result:
-    result = answer_all(loaded.engine, queries, timeout, clock.spent)
-    return packed(result, loaded.model.inputs)

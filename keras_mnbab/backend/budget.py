@@ -10,6 +10,7 @@ import psutil
 from threadpoolctl import ThreadpoolController
 
 from keras_mnbab.backend.clock import Clock, one_off
+from keras_mnbab.backend.heap import keep_freed_memory
 
 
 class Budget(Clock):
@@ -65,5 +66,6 @@ def _blas() -> _Blas:
 @contextmanager
 def computing() -> Iterator[None]:
     """The setting for all numerical work. Overflow and NaN are silent here: they prove nothing."""
+    keep_freed_memory()
     with _blas(), np.errstate(all="ignore"):
         yield

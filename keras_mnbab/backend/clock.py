@@ -4,40 +4,52 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class OutOfTime(Exception):
     """Raised between pieces of work once a `Clock` has run out."""
 
 
-class _Stopped(threading.local):
-    seconds = 0.0
+class _Watch:
+    """Stands still while any of the threads that share it does one-off work."""
+
+    def __init__(self) -> None:
+        self._lock, self._holds, self._since, self._stopped = threading.Lock(), 0, 0.0, 0.0
+
+    def now(self) -> float:
+        with self._lock:
+            return (self._since if self._holds else time.perf_counter()) - self._stopped
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._since = self._since if self._holds else time.perf_counter()
+            self._holds += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holds -= 1
+            self._stopped += 0 if self._holds else time.perf_counter() - self._since
 
 
-_stopped = _Stopped()
+_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
-def _now() -> float:
-    return time.perf_counter() - _stopped.seconds
-
-
-@contextmanager
-def one_off() -> Iterator[None]:
-    """Work that a process does once, and that no timeout counts."""
-    start = _now()
-    try:
-        yield
-    finally:
-        _stopped.seconds += _now() - start
+def one_off() -> _Watch:
+    """A context for work that a process does once, and that no timeout counts."""
+    if (watch := _watch.get()) is None:
+        _watch.set(watch := _Watch())
+    return watch
 
 
 class Clock:
     def __init__(self, timeout: float = float("inf"), spent: float = 0.0):
-        self._start, self._timeout = _now() - spent, timeout
+        self._watch, self._timeout = one_off(), timeout
+        self._start = self._watch.now() - spent
 
     @property
     def spent(self) -> float:
-        return _now() - self._start
+        return self._watch.now() - self._start
 
     @property
     def left(self) -> float:

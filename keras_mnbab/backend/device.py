@@ -1,12 +1,15 @@
 """The array operations that the mathematics may use, and their NumPy form."""
 
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
 
-from keras_mnbab.backend.records import T
+from keras_mnbab.backend.clock import one_off
+from keras_mnbab.backend.records import T, arrays_of, map_arrays
 
 Array = Any
 
@@ -25,9 +28,6 @@ class Ops:
     sign: Any = staticmethod(np.sign)
     where: Any = staticmethod(np.where)
     zeros_like: Any = staticmethod(np.zeros_like)
-
-    def cast(self, x: Array, dtype: str) -> Array:
-        return x.astype(dtype, copy=False)
 
     def relu(self, x: Array) -> Array:
         return np.maximum(x, 0)
@@ -70,20 +70,63 @@ class Device:
     """Holds arrays and runs `function(xp, *records)` on them."""
 
     xp = NUMPY
+    is_cpu = True
+
+    @property
+    def exact(self) -> "Device":
+        """Where float64 work goes. On a CPU, NumPy is quickest at it, and needs no compiling."""
+        return HOST if self.is_cpu else self
+
+    def rounded(self, size: int) -> int:
+        """The size to pad an axis to."""
+        return size
+
+    def padded(self, sizes: Sequence[int]) -> Sequence[int]:
+        """The sizes to pad a system's inputs and each of its layers to."""
+        return sizes
 
     def put(self, record: T) -> T:
         return record
 
     def get(self, record: T) -> T:
         """The record with NumPy arrays."""
-        return record
-
-    def feed(self, make: Callable[[int], T], count: int) -> Iterator[T]:
-        """`make(0)`, `make(1)` and so on. A device may have the next one made while it works on the last."""
-        return map(make, range(count))
+        return map_arrays(np.asarray, record)
 
     def run(self, function: Callable[..., T], *records: Any) -> T:
         return function(self.xp, *records)
+
+
+class CompilingDevice(Device, ABC):
+    """Compiles a function once for each signature of its records. No timeout counts that."""
+
+    def __init__(self) -> None:
+        self._compiled: dict[Any, Callable[..., Any]] = {}
+        self._lock = threading.Lock()
+
+    def run(self, function: Callable[..., T], *records: Any) -> T:
+        try:
+            records = self.put(records)
+            key = function, map_arrays(self._signature, records)
+            if key not in self._compiled:
+                with one_off(), self._lock:
+                    if key not in self._compiled:
+                        self._compiled[key] = self._compile(function, records)
+            return self._compiled[key](*arrays_of(records))
+        except Exception as error:
+            if self._is_out_of_memory(error):
+                raise MemoryError(str(error)) from error
+            raise
+
+    @abstractmethod
+    def _signature(self, array: Array) -> Any:
+        """What arrays must share to share a program."""
+
+    @abstractmethod
+    def _compile(self, function: Callable[..., T], records: tuple[Any, ...]) -> Callable[..., T]:
+        """The function, of `arrays_of(records)`."""
+
+    @abstractmethod
+    def _is_out_of_memory(self, error: Exception) -> bool: ...
 
 
 HOST = Device()

@@ -33,6 +33,17 @@ def take(record: T, index: Any) -> T:
     return map_arrays(lambda x: x[..., index], record)
 
 
+def columns_of(record: Any) -> list[list[np.ndarray]]:
+    """Each column's arrays, as copies that do not keep the record alive."""
+    fields = ([array[..., i].copy() for i in range(array.shape[-1])] for array in arrays_of(record))
+    return list(map(list, zip(*fields, strict=True)))
+
+
+def from_columns(like: T, columns: Sequence[list[np.ndarray]]) -> T:
+    """The inverse of `columns_of`."""
+    return filled(like, [np.ascontiguousarray(np.array(field).T) for field in zip(*columns, strict=True)])
+
+
 def side_by_side(records: Sequence[T]) -> T:
     return records[0] if len(records) == 1 else map_arrays(lambda *x: np.concatenate(x, axis=-1), *records)
 

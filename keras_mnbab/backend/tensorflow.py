@@ -1,14 +1,11 @@
 """TensorFlow as a device: `tf.function` with free shapes, on a GPU where there is one."""
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from keras_mnbab.backend.clock import one_off
-from keras_mnbab.backend.device import Array, Device, Ops
+from keras_mnbab.backend.device import Array, CompilingDevice, Ops
 from keras_mnbab.backend.records import T, arrays_of, filled, map_arrays
 
 
@@ -22,9 +19,6 @@ class TensorFlowOps(Ops):
     sign = staticmethod(tf.sign)
     where = staticmethod(tf.where)
     zeros_like = staticmethod(tf.zeros_like)
-
-    def cast(self, x: Array, dtype: str) -> Array:
-        return tf.cast(x, dtype)
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
         return tf.maximum(tf.minimum(x, high), low)
@@ -63,89 +57,27 @@ class TensorFlowOps(Ops):
         return filled(state, end)
 
 
-class TensorFlowDevice(Device):
+class TensorFlowDevice(CompilingDevice):
     """Traces a function once for each structure of its records, whatever their sizes."""
 
     xp = TensorFlowOps()
 
     def __init__(self) -> None:
-        self._traces: dict[Any, Any] = {}
-        self._queues: dict[Any, _Queue] = {}
-        tf.zeros(0)  # starts the runtime
+        super().__init__()
+        self.is_cpu = not tf.config.list_logical_devices("GPU")
 
     def put(self, record: T) -> T:
-        return map_arrays(tf.convert_to_tensor, record)
+        return map_arrays(lambda x: x if isinstance(x, tf.Tensor) else tf.constant(x), record)
 
-    def get(self, record: T) -> T:
-        return map_arrays(np.asarray, record)
+    def _signature(self, array: Array) -> Any:
+        return array.dtype, array.ndim
 
-    def feed(self, make: Callable[[int], T], count: int) -> Iterator[T]:
-        if count < 3:
-            return super().feed(make, count)
-        first = make(0)
-        key = threading.get_ident(), _signature(first)
-        if key not in self._queues:
-            with one_off():
-                self._queues[key] = _Queue(first)
-        return self._queues[key].feed(first, map(make, range(1, count)))
+    def _compile(self, function: Callable[..., T], records: tuple[Any, ...]) -> Callable[..., T]:
+        specs = map_arrays(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), records)
+        flat = tf.function(lambda *arrays: function(self.xp, *filled(specs, arrays)), autograph=False)
+        traced = flat.get_concrete_function(*arrays_of(specs))
+        traced(*arrays_of(records))  # the first call optimises the graph
+        return traced
 
-    def run(self, function: Callable[..., T], *records: Any) -> T:
-        records = self.put(records)
-        key = function, _signature(records)
-        arrays = arrays_of(records)
-        try:
-            if key in self._traces:
-                return self._traces[key](*arrays)
-            with one_off():
-                self._traces[key] = _trace(function, records)
-                return self._traces[key](*arrays)  # the first call also optimises the graph
-        except tf.errors.ResourceExhaustedError as error:
-            raise MemoryError(error.message) from error
-
-
-class _Queue:
-    """A `tf.data` pipeline, built once for a structure of record, that prepares records in the background."""
-
-    def __init__(self, like: Any):
-        self._records: Iterator[Any] = iter(())
-        dataset = tf.data.Dataset.from_generator(self._arrays, output_signature=tuple(arrays_of(_specs(like))))
-        options = tf.data.Options()
-        options.experimental_warm_start = True
-        options.autotune.enabled = options.experimental_optimization.apply_default_optimizations = False
-        self._dataset = dataset.prefetch(2).with_options(options)
-
-    def _arrays(self) -> Iterator[tuple[Array, ...]]:
-        records = self._records
-        while True:
-            with np.errstate(all="ignore"):  # this is another thread
-                record = next(records, None)
-            if record is None:
-                return
-            yield tuple(arrays_of(record))
-
-    def feed(self, first: T, rest: Iterator[T]) -> Iterator[T]:
-        self._records = rest
-        try:
-            prepared = iter(self._dataset)
-            yield first
-            yield from (filled(first, arrays) for arrays in prepared)
-        finally:
-            if self._records is rest:  # an abandoned feed may be closed long after the next has begun
-                self._records = iter(())
-
-
-def _signature(record: Any) -> Any:
-    return map_arrays(lambda array: (array.dtype, array.ndim), record)
-
-
-def _specs(record: Any) -> Any:
-    return map_arrays(lambda array: tf.TensorSpec([None] * array.ndim, array.dtype), record)
-
-
-def _trace(function: Callable[..., Any], records: tuple[Any, ...]) -> Any:
-    specs = _specs(records)
-
-    def flat(*arrays: Array) -> Any:
-        return function(TensorFlowDevice.xp, *filled(specs, arrays))
-
-    return tf.function(flat, autograph=False).get_concrete_function(*arrays_of(specs))
+    def _is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, tf.errors.ResourceExhaustedError)

@@ -9,12 +9,17 @@ has a closed form, whichever cancels most of each final coefficient, but the cut
 So they use a guess, the dual `lean`, and the bound pays for the difference.
 
 The last axis of every array counts the B problems that are bounded together; it may be 1 where they agree.
+
+A *plain* problem is about the whole box, with no splits, constraints or seed. It leaves out the fields for those.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras_mnbab.backend import Array, Ops
-from keras_mnbab.bounds.matrices import Matrix, Tiles
+from keras_mnbab.bounds.matrices import Matrix
+
+TINY = 1e-30
+"""Keeps `w` finite. It can cost a bound this much for each input."""
 
 
 class Generators(NamedTuple):
@@ -31,8 +36,8 @@ class Matrices(NamedTuple):
     center: Array  # [U, 1]: a ReLU turns on at z = -center
     over_plus: Array  # [U, 1]: 1 / (1 + center)
     over_minus: Array  # [U, 1]: 1 / (1 - center)
-    rows: Tiles  # [K, 2 U]: multi-neuron constraints, rows . (z, eta) <= limits
-    limits: Array  # [K, 1]
+    rows: Any = None  # `Tiles` [K, 2 U]: multi-neuron constraints, rows . (z, eta) <= limits
+    limits: Array = None  # [K, 1]
 
 
 class Lines(NamedTuple):
@@ -53,14 +58,14 @@ class Problem(NamedTuple):
     constant: Array  # [1, B]
     on_xi: Array  # [N, B]
     on_eta: Array  # [U, B], as are the rest
-    seed: Array
-    lo: Array
-    hi: Array
-    price: Array  # the natural size of each beta
-    gamma_price: Array  # [K, B]: and of each gamma
     below: Lines
     above: Lines
     gain: Array  # turns a ReLU's output into eta, where the second line above is the untilted box cut; else 0
+    seed: Array = None
+    lo: Array = None
+    hi: Array = None
+    price: Array = None  # the natural size of each beta
+    gamma_price: Array = None  # [K, B]: and of each gamma
 
 
 class Duals(NamedTuple):
@@ -68,12 +73,16 @@ class Duals(NamedTuple):
 
     below: Array  # [U, B] in [0, 1]: the mix of the lines below; for a ReLU, its slope alpha
     above: Array  # [U, B] in [0, 1]: the mix of the lines above; for a ReLU, the box cut's weight
-    beta: Array  # [U, B]: above 0 prices z <= hi, and below 0 prices z >= lo
     tilt: Array  # [U, B] in [-1, 1]: w on eta; None without box cuts
     lean: Array  # [U, B]: the guess at A w; None without box cuts
-    gamma: Array  # [K, B], at least 0
-    log_t: Array  # [1, B]
-    weights: Array  # [rows, B], at least 0, or None
+    beta: Array = None  # [U, B]: above 0 prices z <= hi, and below 0 prices z >= lo
+    gamma: Array = None  # [K, B], at least 0
+    log_t: Array = None  # [1, B]
+    weights: Array = None  # [rows, B], at least 0; None for a single row
+
+    @property
+    def is_plain(self) -> bool:
+        return self.beta is None
 
 
 class Cut(NamedTuple):
@@ -139,13 +148,16 @@ def backward(xp: Ops, matrices: Matrices, problem: Problem, duals: Duals) -> Pas
         bend = duals.above * problem.gain * cut.delta
         high = high - bend * cut.gw
 
-    constant, on_xi, on_eta = _goal(xp, problem, duals)
-    beta, gamma = duals.beta * problem.price, duals.gamma * problem.gamma_price
-    on_z, priced = _last(xp, matrices.rows.transposed_times(xp, gamma), xp.shape(beta)[0])
-    on_z, waiting = on_z + beta + xp.exp(duals.log_t) * problem.seed, on_eta + priced
-    on_zs, lows, highs = (xp.split(x, sizes) for x in (on_z, low, high))
+    constant, on_xi, waiting = _goal(xp, problem, duals)
+    if not duals.is_plain:
+        beta, gamma = duals.beta * problem.price, duals.gamma * problem.gamma_price
+        on_z, priced = _last(xp, matrices.rows.transposed_times(xp, gamma), xp.shape(beta)[0])
+        on_zs, waiting = xp.split(on_z + beta + xp.exp(duals.log_t) * problem.seed, sizes), waiting + priced
+        walls = xp.relu(beta) * problem.hi + xp.minimum(beta, 0) * problem.lo
+        constant = constant - xp.total(walls) - xp.total(gamma * matrices.limits)
+    lows, highs = xp.split(low, sizes), xp.split(high, sizes)
     if unsigned:
-        bends, tilts, pull = xp.split(bend, sizes), xp.split(duals.tilt, sizes), xp.zeros_like(beta)
+        bends, tilts, pull = xp.split(bend, sizes), xp.split(duals.tilt, sizes), xp.zeros_like(low)
     mus, nus, qs, pulls = ([None] * len(sizes) for _ in range(4))
     for k in reversed(range(len(sizes))):
         waiting, mus[k] = _last(xp, waiting, sizes[k])
@@ -154,7 +166,9 @@ def backward(xp: Ops, matrices: Matrices, problem: Problem, duals: Duals) -> Pas
             mus[k] = mus[k] + pulls[k] * tilts[k]
         positive = xp.relu(mus[k])
         negative = mus[k] - positive
-        nus[k] = on_zs[k] + positive * lows[k] + negative * highs[k]
+        nus[k] = positive * lows[k] + negative * highs[k]
+        if not duals.is_plain:
+            nus[k] = nus[k] + on_zs[k]
         waiting = waiting + signed.m[k].transposed_times(xp, nus[k])
         if unsigned:
             qs[k] = negative * bends[k]
@@ -164,12 +178,11 @@ def backward(xp: Ops, matrices: Matrices, problem: Problem, duals: Duals) -> Pas
     g = on_xi + signed.a.transposed_times(xp, nu)
     if unsigned:
         room, pull = unsigned.a.transposed_times(xp, -xp.concat(qs)), xp.concat(pulls)
-        w = g / (xp.maximum(xp.abs(g), room) + 1e-30)
-        g = g - room * w
+        larger = xp.maximum(xp.abs(g), room)
+        w, loss = g / (larger + TINY), larger - room  # that is |g - room w|, but for TINY
     else:
-        w = xp.sign(g)
-    own = mu * xp.where(mu > 0, *offsets) - beta * xp.where(beta > 0, problem.hi, problem.lo)
-    bound = constant + xp.total(own) - xp.total(gamma * matrices.limits) - xp.total(xp.abs(g))
+        w, loss = xp.sign(g), xp.abs(g)
+    bound = constant + xp.total(mu * xp.where(mu > 0, *offsets)) - xp.total(loss)
     return Pass(bound, mu, nu, w, pull, (low, high), (offsets[0], offsets[1]), bend, cut)
 
 
@@ -198,29 +211,25 @@ def forward(xp: Ops, matrices: Matrices, problem: Problem, duals: Duals, back: P
     z, positive = xp.concat(zs), xp.relu(back.mu)
     negative = back.mu - positive
     above = problem.above.more_slope * z + problem.above.more_offset
-    on_tilt = weights = None
+    on_tilt = None
     if back.cut:
         gw, delta, turn = back.cut
         swing = delta * (xp.concat(strays) - gw * z)
         above = above + problem.gain * swing
         on_gw = negative * back.bend * (2 * turn * swing - z)
         on_tilt = back.pull * eta + _through_m(xp, matrices, on_gw)
+    below = problem.below.more_slope * z + problem.below.more_offset
+    gradient = Duals(positive * below, negative * above, on_tilt, None)
+    if not duals.is_plain:
+        walls = problem.lo, problem.hi
+        gradient = gradient._replace(
+            beta=z - xp.where(duals.beta > 0, walls[1], xp.where(duals.beta < 0, walls[0], xp.clip(z, *walls))),
+            gamma=matrices.rows.times(xp, xp.concat([z, eta])) - matrices.limits,
+            log_t=xp.total(problem.seed * z) - back.bound * xp.exp(-duals.log_t),
+        )
     if duals.weights is not None:
-        weights = sum(xp.matmul(a, x, transposed=True) for a, x in zip(problem[1:3], (-minus_xi, eta), strict=True))
-        weights = weights + xp.reshape(problem.constant, [-1, 1])
-    wall = xp.where(
-        duals.beta > 0, problem.hi, xp.where(duals.beta < 0, problem.lo, xp.clip(z, problem.lo, problem.hi))
-    )
-    gradient = Duals(
-        below=positive * (problem.below.more_slope * z + problem.below.more_offset),
-        above=negative * above,
-        beta=z - wall,
-        tilt=on_tilt,
-        lean=None,
-        gamma=matrices.rows.times(xp, xp.concat([z, eta])) - matrices.limits,
-        log_t=xp.total(problem.seed * z) - back.bound * xp.exp(-duals.log_t),
-        weights=weights,
-    )
+        rows = sum(xp.matmul(a, x, transposed=True) for a, x in zip(problem[1:3], (-minus_xi, eta), strict=True))
+        gradient = gradient._replace(weights=rows + xp.reshape(problem.constant, [-1, 1]))
     return gradient, Point(z, eta, back.mu)
 
 

@@ -18,12 +18,24 @@ from keras_mnbab.graph.nodes import with_data
 BYTES_PER_ENTRY = 24
 """A value, its column, and one copy of both."""
 
-Refine = Callable[[System, Forms, np.ndarray], Interval]
-"""From the system so far, some forms and their positions, to bounds on the forms."""
+
+class Unstable(NamedTuple):
+    """The neurons of one layer that the free bounds leave unstable."""
+
+    layer: int
+    places: np.ndarray  # among all of the network's neurons
+    forms: Forms
+    bounds: Interval
+    positions: np.ndarray
+
+
+Refine = Callable[[System, Unstable], Interval]
+"""From the system so far to bounds on the next layer's neurons."""
 
 
 class Condensed(NamedTuple):
     box: Interval  # [inputs, 1]
+    free: np.ndarray  # the input behind each `xi`
     system: System
     outputs: Forms
     layers: list[Interval]  # bounds on the input of every activation
@@ -32,7 +44,7 @@ class Condensed(NamedTuple):
         """The network's inputs `[inputs, B]` for generators `[N, B]`."""
         lower, upper = self.box
         along = np.zeros((len(lower), xi.shape[1]))
-        along[(lower < upper)[:, 0]] = (1 + np.nan_to_num(xi)) / 2
+        along[self.free] = (1 + np.nan_to_num(xi)) / 2
         return np.clip(lower * (1 - along) + upper * along, lower, upper)
 
 
@@ -54,7 +66,7 @@ def condense(
 
     `refine` narrows a layer's unstable neurons with the system so far. The result holds wherever the `known` bounds do.
     """
-    free = np.flatnonzero(box[0] < box[1])
+    free = network.order[(box[0] < box[1])[network.order, 0]]
     system = System(len(free), network.depth)
     width = 2 * sum(network.widths)
     reach = np.maximum(-box[0], box[1])
@@ -64,15 +76,17 @@ def condense(
     for k, layer in enumerate(network.layers):
         forms, radius, (lo, hi) = _affine(layer, values, known[k] if known else None, budget)
         index = np.flatnonzero(bent(layer.function, lo, hi))
+        places = sum(network.widths[: k + 1]) + np.arange(len(lo))[:, None]
         if refine and system.blocks and len(index):
-            low, high = refine(system, _settled(forms.take(index)), layer.positions[index])
+            own = _settled(forms.take(index)), (lo[index], hi[index]), layer.positions[index]
+            low, high = refine(system, Unstable(k, places[index, 0], *own))
             lo[index], hi[index] = np.fmax(lo[index], low), np.fmin(hi[index], high)
         layers.append((lo, hi))
-        value, block = _activate(layer, forms, radius, (lo, hi), system.width)
+        value, block = _activate(layer, forms, radius, (lo, hi), system.width, places)
         values.append(_with_error_symbols(value, width // 2 + sum(network.widths[: k + 1])))
         if block.rows.shape[0]:
             system = replace(system, blocks=(*system.blocks, block))
-    return Condensed(box, system, _settled(forms), layers)
+    return Condensed(box, free, system, _settled(forms), layers)
 
 
 def _symbols(index: np.ndarray, sizes: np.ndarray, first: int, shape: tuple[int, int]) -> csr_array:
@@ -159,7 +173,9 @@ def _tiles(layer: Layer) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     return [(v[:n], rows[:n], read) for v, rows, read, n in zip(*weights[:3], counts, strict=True)]
 
 
-def _activate(layer: Layer, forms: Forms, radius: np.ndarray, bounds: Interval, first: int) -> tuple[_Value, Block]:
+def _activate(
+    layer: Layer, forms: Forms, radius: np.ndarray, bounds: Interval, first: int, places: np.ndarray
+) -> tuple[_Value, Block]:
     """Fit the activation into a band around a line. A band wider than rounding gets a generator."""
     function, (lo, hi) = layer.function, bounds
     slope = chord_slope(function, lo, hi)
@@ -172,7 +188,7 @@ def _activate(layer: Layer, forms: Forms, radius: np.ndarray, bounds: Interval, 
     index = np.flatnonzero(symbolic)
     own, scale = _settled(forms.take(index)), radius[index]
     fields = slope, middle, half, size * (1 + radius / np.where(symbolic, np.maximum(-lo, hi), 1)), lo, hi, layer.bias
-    neurons = Neurons(own.center, scale, own.error / scale, *(x[index] for x in (*fields, layer.positions)))
+    neurons = Neurons(own.center, scale, own.error / scale, *(x[index] for x in (*fields, layer.positions, places)))
     block = Block(function, _scaled(own.rows, 1 / scale[:, 0]), neurons)
 
     rows = _scaled(forms.rows, slope[:, 0]) + _symbols(index, half[index, 0], first, forms.rows.shape)

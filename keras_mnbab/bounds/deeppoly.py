@@ -154,6 +154,6 @@ def _step(layer: Layer, lo: np.ndarray, hi: np.ndarray, rounding: np.ndarray, er
     if layer.function == "linear":
         return _Step(np.ones_like(lo), np.zeros_like(lo), np.zeros_like(lo), rounding + error)
     lines = relax(layer.function, lo, hi)
-    mix = hi > -lo if layer.function == "relu" else 0.5
+    mix = hi > -1.0001 * lo if layer.function == "relu" else 0.5  # a symmetric range must not hang on rounding
     (a, b), (c, d) = ((x + mix * (y - x) for x, y in zip(*side, strict=True)) for side in lines)
     return _Step((a + c) / 2, (b + d) / 2, (c - a) / 2, (d - b) / 2 + rounding + np.maximum(abs(a), abs(c)) * error)

@@ -42,7 +42,12 @@ def _with_limits(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
     rows = rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)
     large = np.abs(rows) > 1e-3
     rows = rows[((large[:, :3] | large[:, 3:]).sum(1) > 1) & large[:, 3:].any(1)]
-    return np.c_[rows, (np.c_[points, np.maximum(points, 0)] @ rows.T).max(0) + share(1024)]
+    return np.c_[rows, limits_of(rows, points)]
+
+
+def limits_of(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """For rows `[rows, 6]` with no entry past 1, over an octahedron's `vertices`."""
+    return (np.c_[points, np.maximum(points, 0)] @ rows.T).max(0) + share(1024)
 
 
 def wrap(floors: np.ndarray) -> np.ndarray:

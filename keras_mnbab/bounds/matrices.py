@@ -1,11 +1,13 @@
 """Matrices, dense or local, that multiply columns `[width, batch]` on any device."""
 
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from keras_mnbab.backend import Array, Ops
+from keras_mnbab.backend import Array, Ops, map_arrays
+from keras_mnbab.backend.records import T
 
 
 class Dense(NamedTuple):
@@ -16,9 +18,6 @@ class Dense(NamedTuple):
 
     def transposed_times(self, xp: Ops, x: Array) -> Array:
         return xp.matmul(self.values, x, transposed=True)
-
-    def absolute(self, xp: Ops) -> Self:
-        return self._replace(values=xp.abs(self.values))
 
 
 class Tiles(NamedTuple):
@@ -41,28 +40,32 @@ class Tiles(NamedTuple):
     def transposed_times(self, xp: Ops, x: Array) -> Array:
         return xp.scatter(xp.matmul(self.values, xp.take(x, self.rows), transposed=True), self.columns, self.width)
 
-    def absolute(self, xp: Ops) -> Self:
-        return self._replace(values=xp.abs(self.values))
 
+class Strips(NamedTuple):
+    """A matrix whose columns are local, as T strips, each of C consecutive columns and the R rows that use them.
 
-class Stack(NamedTuple):
-    """Tiled matrices, one above another."""
+    Nothing as tall as its width is ever gathered. Padding repeats row 0, with values of zero.
+    """
 
-    parts: tuple[Tiles, ...]
+    values: Array  # [T, R, C]
+    rows: Array  # [T, R]
+    height: Array
 
     def times(self, xp: Ops, x: Array) -> Array:
-        return xp.concat([part.times(xp, x) for part in self.parts])
+        strips, columns, batch = xp.shape(self.values)[0], xp.shape(self.values)[2], xp.shape(x)[1]
+        return xp.scatter(xp.matmul(self.values, xp.reshape(x, [strips, columns, batch])), self.rows, self.height)
 
     def transposed_times(self, xp: Ops, x: Array) -> Array:
-        pieces = xp.split(x, [xp.shape(part.places)[0] for part in self.parts])
-        first, *rest = (part.transposed_times(xp, piece) for part, piece in zip(self.parts, pieces, strict=True))
-        return sum(rest, first)
-
-    def absolute(self, xp: Ops) -> Self:
-        return self._replace(parts=tuple(part.absolute(xp) for part in self.parts))
+        strips, columns, batch = xp.shape(self.values)[0], xp.shape(self.values)[2], xp.shape(x)[1]
+        return xp.reshape(xp.matmul(self.values, xp.take(x, self.rows), transposed=True), [strips * columns, batch])
 
 
-Matrix = Dense | Tiles | Stack
+Matrix = Dense | Tiles | Strips
+M = TypeVar("M", bound=Matrix)
+
+
+def absolute(matrix: M) -> M:
+    return cast(M, matrix._replace(values=np.abs(matrix.values)))
 
 
 def neighbourhoods(positions: np.ndarray, size: int) -> list[np.ndarray]:
@@ -111,10 +114,10 @@ def product(dense: np.ndarray, matrix: csr_array) -> np.ndarray:
     return product(dense[:, :half], matrix[:half]) + product(dense[:, half:], matrix[half:])
 
 
-def tiled(matrix: csr_array, groups: list[np.ndarray]) -> Tiles:
-    """One tile for each group of rows."""
+def tiled(matrix: csr_array, groups: list[np.ndarray], rounded: Callable[[int], int] = int) -> Tiles:
+    """One tile for each group of rows. Their number and shape are `rounded` up."""
     used = [used_columns(matrix[group]) for group in groups]
-    shape = len(groups), max(map(len, groups)), max(map(len, used))
+    shape = tuple(map(rounded, (len(groups), max(map(len, groups)), max(map(len, used)))))
     values, places = np.zeros(shape), np.zeros(matrix.shape[0], np.int32)
     rows, columns = np.zeros(shape[:2], np.int32), np.zeros(shape[::2], np.int32)
     for t, (group, own) in enumerate(zip(groups, used, strict=True)):
@@ -122,3 +125,21 @@ def tiled(matrix: csr_array, groups: list[np.ndarray]) -> Tiles:
         rows[t, : len(group)], columns[t, : len(own)] = group, own
         places[group] = t * shape[1] + np.arange(len(group))
     return Tiles(values, rows, columns, places, np.int32(matrix.shape[1]))
+
+
+def strips_of(matrix: csr_array, columns: int, rounded: Callable[[int], int]) -> Strips:
+    """The matrix, whose width is a multiple of `columns`. The strips' height is `rounded` up."""
+    pieces = matrix.tobsr((1, columns))
+    order = np.argsort(pieces.indices, kind="stable")
+    counts = np.bincount(pieces.indices, minlength=matrix.shape[1] // columns)
+    places = pieces.indices[order], np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    shape = len(counts), rounded(int(counts.max(initial=0)))
+    values, rows = np.zeros((*shape, columns)), np.zeros(shape, np.int32)
+    values[places] = pieces.data[order, 0]
+    rows[places] = np.repeat(np.arange(matrix.shape[0]), np.diff(pieces.indptr))[order]
+    return Strips(values, rows, np.int32(matrix.shape[0]))
+
+
+def single(record: T) -> T:
+    """The record with float32 in place of float64."""
+    return map_arrays(lambda x: x.astype(np.float32) if x.dtype == np.float64 else x, record)

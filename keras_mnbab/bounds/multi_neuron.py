@@ -1,15 +1,15 @@
 """Multi-neuron constraints: which ReLUs to group, their octahedra, and the rows that the system gets."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.sparse import csr_array
 
-from keras_mnbab.backend import Budget
-from keras_mnbab.bounds.hulls import DIRECTIONS, Hull
+from keras_mnbab.bounds.backsubstitution import Duals
+from keras_mnbab.bounds.hulls import DIRECTIONS
 from keras_mnbab.bounds.matrices import narrowed, used_columns
+from keras_mnbab.bounds.refine import least
 from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.bounds.rounding import share
+from keras_mnbab.bounds.solver import Solver
 from keras_mnbab.bounds.system import Constraints, System
 
 CANDIDATES = 512
@@ -39,32 +39,32 @@ def choose_groups(system: System, merit: np.ndarray, weight: np.ndarray, count: 
     return groups[first[len(taken) : len(taken) + count]]
 
 
-def octahedra(
-    system: System, groups: np.ndarray, bounds: Interval, lowest: Callable[[csr_array], np.ndarray]
-) -> np.ndarray:
-    """Floors `[groups, 26]` for the inputs over their widths. `lowest` bounds `[B, U] @ z` from below."""
-    neurons = system.neurons
-    width = (neurons.hi - neurons.lo)[:, 0]
+def faces_of(groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct faces, as signed neurons counted from 1, and where each group's are. Groups may share some."""
     signed = (DIRECTIONS * (groups[:, None] + 1)).astype(int).reshape(-1, 3)
-    signed = np.take_along_axis(signed, np.argsort(np.abs(signed), axis=1), axis=1)
-    distinct, back = np.unique(signed, axis=0, return_inverse=True)  # groups that share a pair share its faces
+    return np.unique(
+        np.take_along_axis(signed, np.argsort(np.abs(signed), axis=1), axis=1), axis=0, return_inverse=True
+    )
+
+
+def octahedra(solver: Solver, groups: np.ndarray, bounds: Interval, how: int | Duals) -> tuple[np.ndarray, Duals]:
+    """Floors `[groups, 26]` for the inputs over their widths, and their evidence. `how` is as for `least`."""
+    system, neurons = solver.system, solver.system.neurons
+    width = (neurons.hi - neurons.lo)[:, 0]
+    distinct, back = faces_of(groups)
     members = np.maximum(np.abs(distinct) - 1, 0)
     weights = np.sign(distinct) / width[members]
     on_z, centers = weights * neurons.radius[members, 0], weights * neurons.center[members, 0]
     seeds = csr_array((on_z.ravel(), members.ravel(), np.arange(len(members) + 1) * 3), (len(members), system.size))
     seeds.eliminate_zeros()
-    floors = lowest(seeds) + centers.sum(1) - share(0) * (np.abs(on_z) + np.abs(centers)).sum(1)
+    lowest, evidence = least(solver, system.forms, seeds, how)
+    floors = lowest + centers.sum(1) - share(0) * (np.abs(on_z) + np.abs(centers)).sum(1)
     lo, hi = (side[groups, 0] / width[groups] for side in bounds)
-    return np.c_[floors[back].reshape(len(groups), -1), lo, -hi]
+    return np.c_[floors[back].reshape(len(groups), -1), lo, -hi], evidence
 
 
-def constraints_of(system: System, groups: np.ndarray, floors: np.ndarray, hull: Hull, budget: Budget) -> Constraints:
-    """Every row of every group's hull, in terms of `z` and `eta`."""
-    found = []
-    for own in floors:
-        budget.check()
-        found.append(hull(own))
-    members, rows = np.repeat(groups, list(map(len, found)), axis=0), np.vstack(found)
+def constraints_of(system: System, members: np.ndarray, rows: np.ndarray) -> Constraints:
+    """Hulls' rows `[K, 7]`, each on its group `[K, 3]`, in terms of `z` and `eta`."""
     center, radius, _, slope, middle, half, _, lo, hi = (field[members, 0] for field in system.neurons[:9])
     a, b = rows[:, :3] / (hi - lo), rows[:, 3:6] / (hi - lo)
     rounding = share(0) * (np.abs(a) + np.abs(b)) * (np.abs(center) + radius + middle + half)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, hstack
 
 from keras_mnbab.backend import NUMPY
-from keras_mnbab.bounds.matrices import Dense, Tiles, neighbourhoods, tiled
+from keras_mnbab.bounds.matrices import Dense, Tiles, absolute, neighbourhoods, tiled
 from keras_mnbab.graph.nodes import Activation, Affine, Graph, activate, with_data
 
 TILE_ROWS = 128
@@ -55,6 +55,7 @@ class Network:
     inputs: int
     layers: tuple[Layer, ...]
     precision: float
+    order: np.ndarray  # of the inputs, such that any run of them lies close together
 
     @cached_property
     def widths(self) -> list[int]:
@@ -151,7 +152,7 @@ def _layer(form: _Form, function: str, positions: list[np.ndarray]) -> Layer:
         return Dense(matrix.toarray()) if is_dense else tiled(matrix, groups)
 
     weights = packed(signed)
-    sizes = packed(unsigned) if _cancels(signed, unsigned) else weights.absolute(NUMPY)
+    sizes = packed(unsigned) if _cancels(signed, unsigned) else absolute(weights)
     terms = form.terms + weights.values.shape[-1] + 8
     return Layer(
         tuple(matrices), weights, form.bias[0][:, None], sizes, form.bias[1][:, None], function, terms, middles
@@ -183,4 +184,4 @@ def lower(graph: Graph, shapes: Sequence[tuple[int, ...]], precision: float) -> 
                 forms[source] = emit(forms[source], "linear")
         forms.append(_fold(node, forms))
     emit(forms[-1], "linear")
-    return Network(graph.inputs, tuple(layers), precision)
+    return Network(graph.inputs, tuple(layers), precision, np.concatenate(neighbourhoods(positions[0], 12)))

@@ -52,11 +52,11 @@ class Statement:
         rounding = share(system.width + len(constraints.limits))
         constant = constant - rounding * (np.abs(constant) + np.abs(coefficients).sum(0))
         lines = self._at(self._root_lines, self._lines, lo, hi)
-        z_lo, z_hi = ((side - neurons.center) / neurons.radius for side in (lo, hi))
-        prices = self.prices(question.goals, duals, constraints)
-        return Problem(
-            constant, on_xi, on_eta, seed, z_lo, z_hi, *prices, Lines(*lines[:4]), Lines(*lines[4:8]), lines[8]
-        )
+        plain = Problem(constant, on_xi, on_eta, Lines(*lines[:4]), Lines(*lines[4:8]), lines[8])
+        if duals.is_plain:
+            return plain
+        lo, hi = ((side - neurons.center) / neurons.radius for side in (lo, hi))
+        return Problem(*plain[:6], seed, lo, hi, *self.prices(question.goals, duals, constraints))
 
     def prices(self, goals: Goals, duals: Duals, constraints: Constraints) -> tuple[np.ndarray, np.ndarray]:
         """The units of `beta` and `gamma`: a typical coefficient on each neuron's `z`, and on each constraint."""

@@ -31,6 +31,7 @@ class Neurons(NamedTuple):
     hi: np.ndarray
     bias: np.ndarray
     positions: np.ndarray  # [n, axes]
+    places: np.ndarray  # among all of the network's neurons
 
 
 class Block(NamedTuple):

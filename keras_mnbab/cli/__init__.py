@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from keras_mnbab import __version__
-from keras_mnbab.cli import evaluate, supports, verify
+from keras_mnbab.cli import check, evaluate, supports, verify
 from keras_mnbab.cli.common import Parser, silence_libraries
-from keras_mnbab.errors import UnsupportedModelError
+from keras_mnbab.errors import CertificateError, UnsupportedModelError
 
 NAME = "keras-mnbab"
 
@@ -18,6 +18,7 @@ class ExitCode(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     UNSUPPORTED_MODEL = 3
+    REJECTED_CERTIFICATE = 4
     INTERRUPTED = 130
 
 
@@ -31,7 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--name", action="version", version=NAME, help="print the verifier's name and exit")
     parser.add_argument("--version", action="version", version=__version__, help="print its version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (evaluate, verify, supports):
+    for command in (evaluate, verify, check, supports):
         name = command.__name__.rpartition(".")[2]
         subparser = commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY)
         command.add_arguments(subparser)
@@ -48,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(ExitCode.INTERRUPTED, "interrupted")
     except UnsupportedModelError as error:
         return _fail(ExitCode.UNSUPPORTED_MODEL, f"unsupported model: {error}")
+    except CertificateError as error:
+        return _fail(ExitCode.REJECTED_CERTIFICATE, str(error))
     except OSError as error:
         return _fail(ExitCode.BAD_INPUT, f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}")
     except ValueError as error:

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("property", type=Path, metavar="PROPERTY.vnnlib", help="a VNN-LIB 1 or 2 file, gzipped if it ends in .gz")
     add("--network", action="append", required=True, metavar="[NAME=]MODEL", help=MODEL_HELP)
     add("--output", type=Path, metavar="FILE", help="write the answer to this file too")
+    add("--certificate", type=Path, metavar="FILE", help="save the verdict's evidence here, for `check`")
     add_verifier_arguments(parser)
 
 
@@ -31,9 +32,11 @@ def run(arguments: argparse.Namespace) -> None:
     model = _model_path(arguments.network, spec.declared.network)
     if arguments.output:
         output.check(arguments.output, [arguments.property, model])
+    if arguments.certificate:
+        output.check(arguments.certificate, [arguments.property, model, *filter(None, [arguments.output])])
 
     verifier = keras_mnbab.Verifier(model, trusted=arguments.trusted, **search_options(arguments))
-    result = verifier.verify_vnnlib(spec, timeout)
+    result = verifier.verify_vnnlib(spec, timeout, certificate=bool(arguments.certificate))
     answer = vnnlib.verdict(result, spec.declared.version) + "\n"
     if result.status == Status.FALSIFIED:
         outputs = verifier.predict(result.counterexample)
@@ -45,6 +48,8 @@ def run(arguments: argparse.Namespace) -> None:
     finally:
         if arguments.output:
             output.write(arguments.output, answer)
+    if result.certificate:
+        result.certificate.save(arguments.certificate)
 
 
 def _model_path(networks: list[str], declared: str | None) -> Path:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_mnbab.backend import NUMPY, Budget
-from keras_mnbab.bounds.ascent import single
+from keras_mnbab.bounds.matrices import single
 from keras_mnbab.bounds.network import Network
 from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.graph.smooth import SMOOTH
@@ -12,7 +12,7 @@ from keras_mnbab.graph.smooth import SMOOTH
 class Attack:
     def __init__(self, network: Network):
         self.network = network
-        self._layers = [single(NUMPY, (layer.weights, layer.bias)) for layer in network.layers]
+        self._layers = [single((layer.weights, layer.bias)) for layer in network.layers]
 
     def margins(self, x: np.ndarray, rows: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The largest of each column's `rows` `[outputs, K, B]` plus `offsets`, and its gradient in `x`."""

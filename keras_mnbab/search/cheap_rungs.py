@@ -11,6 +11,7 @@ from keras_mnbab.bounds.network import Network
 from keras_mnbab.bounds.rounding import model_noise
 from keras_mnbab.search.attack import Attack
 from keras_mnbab.search.inquiry import Falsified, Inquiry
+from keras_mnbab.search.steps import Sweep
 
 RIVALS = 12
 """The attack aims at no more cases than this."""
@@ -31,6 +32,7 @@ def bound_all(inquiries: Sequence[Inquiry], substitute: bool, budget: Budget) ->
         rows[:, : len(inquiry.rows), i] = inquiry.rows.T
     least, noise = poly.planes(rows).least, model_noise(network, box, poly.layers)
     for i, inquiry in enumerate(inquiries):
+        inquiry.record(Sweep(substitute))
         inquiry.layers = take(tuple(poly.layers), slice(i, i + 1))
         inquiry.bound_rows(least[: len(inquiry.rows), i] + inquiry.offsets[:, 0], noise[:, i, None])
 

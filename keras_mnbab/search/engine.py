@@ -19,6 +19,7 @@ from keras_mnbab.search.input_search import InputSearch, has_few_inputs
 from keras_mnbab.search.inquiry import Falsified, Inquiry
 from keras_mnbab.search.neuron_search import REFINING_STEPS, NeuronSearch
 from keras_mnbab.search.options import Options
+from keras_mnbab.search.steps import Step
 from keras_mnbab.search.translation import Networks
 from keras_mnbab.search.verdict import Verdict
 
@@ -31,20 +32,20 @@ class Engine:
 
     def __init__(self, model: Model, options: Options):
         self.options, self._attack = options, cache(Attack)
-        self._memory = options.memory_limit or free_memory() // 2
+        self.memory = options.memory_limit or free_memory() // 2
         with computing():
-            self._networks = Networks(model, self._memory)
-        self.batch = BATCH if is_light(self._networks.logits) else 1
+            self.networks = Networks(model, self.memory)
+        self.batch = BATCH if is_light(self.networks.logits) else 1
         """How many queries the cheap rungs take at once."""
 
     @computing()
     def logits(self, x: np.ndarray) -> np.ndarray:
         """The outputs `[batch, outputs]`, each before its softmax or sigmoid head."""
-        return self._networks.logits(np.asarray(x, float).T).T
+        return self.networks.logits(np.asarray(x, float).T).T
 
-    def decide(self, query: Query, timeout: float, spent: float = 0.0) -> Result:
-        """`spent` seconds of the timeout are already gone."""
-        return next(self._decide([query], timeout, spent, cheap=False))
+    def decide(self, query: Query, timeout: float, spent: float = 0.0, proof: list[Step] | None = None) -> Result:
+        """`spent` seconds of the timeout are already gone. The steps taken are added to `proof`."""
+        return next(self._decide([query], timeout, spent, cheap=False, proof=proof))
 
     def decide_all(self, queries: Iterable[Query], timeout: float, cheap: bool = False) -> Iterator[Result]:
         """Results in order, with `timeout` for each. The cheap rungs take them in batches; `cheap` stops there."""
@@ -55,7 +56,7 @@ class Engine:
     @computing()
     def output_bounds(self, lower: np.ndarray, upper: np.ndarray, timeout: float) -> Interval:
         """Bounds on the real outputs. The whole box is always bounded; `timeout` limits the branching after that."""
-        inquiry, budget = Extremes(self._networks.real, (lower[:, None], upper[:, None])), Budget(memory=self._memory)
+        inquiry, budget = Extremes(self.networks.real, (lower[:, None], upper[:, None])), Budget(memory=self.memory)
         bound_all([inquiry], is_light(inquiry.network), budget)
         search = self._neuron_search(inquiry, budget)
         try:
@@ -75,16 +76,19 @@ class Engine:
                         search.prove(case)
         return inquiry.bounds
 
-    def _decide(self, queries: Sequence[Query], timeout: float, spent: float, cheap: bool) -> Iterator[Result]:
-        shared = Budget(len(queries) * (timeout - spent), memory=self._memory)
+    def _decide(
+        self, queries: Sequence[Query], timeout: float, spent: float, cheap: bool, proof: list[Step] | None = None
+    ) -> Iterator[Result]:
+        shared = Budget(len(queries) * (timeout - spent), memory=self.memory)
         with computing():
-            verdicts = [Verdict(self._networks, query) for query in queries]
+            verdicts = [Verdict(self.networks, query) for query in queries]
+            verdicts[0].proof = proof
             for _, group in itertools.groupby(verdicts, lambda verdict: verdict.network):
                 with suppress(OutOfTime):
                     self._screen(list(group), shared)
         spent += shared.spent / len(queries)
         for verdict in verdicts:
-            yield self._finish(verdict, Budget(0 if cheap else timeout, spent, self._memory))
+            yield self._finish(verdict, Budget(0 if cheap else timeout, spent, self.memory))
 
     def _screen(self, verdicts: list[Verdict], budget: Budget) -> None:
         for verdict in verdicts:

@@ -7,6 +7,7 @@ import numpy as np
 from keras_mnbab.bounds.network import Network
 from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.query import Case
+from keras_mnbab.search.steps import Step
 
 
 class Falsified(Exception):
@@ -31,6 +32,7 @@ class Inquiry:
         self.settled = np.zeros(len(cases), bool)
         self.noise = np.full((network.widths[-1], 1), np.inf)
         self.subproblems = 0
+        self.proof: list[Step] | None = None  # the steps so far, if they are wanted
 
     @property
     def open(self) -> np.ndarray:
@@ -38,13 +40,20 @@ class Inquiry:
         order = np.argsort(self.lower, kind="stable")
         return order[~self.settled[order]]
 
+    @property
+    def open_rows(self) -> np.ndarray:
+        return np.unique(self.members[~self.settled])
+
+    def record(self, *steps: Step) -> None:
+        if self.proof is not None:
+            self.proof += steps
+
     def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
         """`[rows, boxes]`, for the model's rounding noise `[outputs, boxes]`; by default, that of the whole box."""
         raise NotImplementedError
 
     def offer(self, points: np.ndarray) -> None:
-        """Try inputs `[inputs, B]`."""
-        raise NotImplementedError
+        """Try inputs `[inputs, B]`, if counterexamples or values are of use."""
 
     def margins(self, outputs: np.ndarray) -> np.ndarray:
         """Each case's margin `[cases, B]` at outputs that the network reaches. `upper` keeps the least."""
@@ -74,6 +83,7 @@ class Part(Inquiry):
     def __init__(self, whole: Inquiry, box: Interval, cases: np.ndarray):
         super().__init__(whole.network, box, whole.cases)
         self._whole, self.settled = whole, ~np.isin(np.arange(len(whole.cases)), cases)
+        self.proof = None if whole.proof is None else []
 
     def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
         return self._whole.levels(self.noise if noise is None else noise)

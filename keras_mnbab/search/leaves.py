@@ -10,6 +10,7 @@ from keras_mnbab.backend import map_arrays, take
 from keras_mnbab.bounds.backsubstitution import Problem
 from keras_mnbab.bounds.matrices import narrowed
 from keras_mnbab.bounds.rounding import share
+from keras_mnbab.search.steps import Closing
 from keras_mnbab.search.subproblems import Prover, Subproblems
 
 
@@ -61,8 +62,9 @@ def solve_leaf(prover: Prover, leaf: Subproblems) -> float:
         lines = lines / scales
         below, above = lines[1::2] / np.maximum(lines[::2] + lines[1::2], 1e-300)
         duals = blank._replace(below=below, above=above * (problem.gain == 0), beta=(on_hi - on_lo) / problem.price)
-        bound = solver.check(question, duals._replace(weights=weights))
+        (bound,) = solver.check(question, evidence := duals._replace(weights=weights))
         if bound > 0:
+            prover.record(Closing(leaf.number, evidence))
             return np.inf
         if weights.sum() > 0:
             best = max(best, bound / weights.sum() * (1 + share(goals)))

@@ -1,28 +1,30 @@
 """The costly rungs, on the condensed system of one box: optimised bounds, tightening, constraints and branching."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_mnbab.backend import Budget, take
 from keras_mnbab.bounds.backsubstitution import Duals
-from keras_mnbab.bounds.condense import Condensed, condense
+from keras_mnbab.bounds.condense import Condensed
 from keras_mnbab.bounds.hulls import HULLS
-from keras_mnbab.bounds.refine import ranges
-from keras_mnbab.bounds.rounding import model_noise, share
 from keras_mnbab.bounds.solver import Solver
-from keras_mnbab.bounds.statement import goals_of
+from keras_mnbab.bounds.statement import Goals
+from keras_mnbab.search.goals import RowGoals, condense_for
 from keras_mnbab.search.inquiry import Inquiry
 from keras_mnbab.search.options import Options
+from keras_mnbab.search.refinement import Refiner, influence
 from keras_mnbab.search.root import constrain, tighten
 from keras_mnbab.search.separation import Separator
+from keras_mnbab.search.steps import Condensing, Rows
 from keras_mnbab.search.subproblems import Prover, Subproblems
 from keras_mnbab.search.tree import Tree
 
 REFINING_STEPS = 3
-REFINING_WORK = 2**35
+COVER = 0.85
+DEEP_COVER = 0.97
+REFINING_WORK = 2**34
 """A problem that looks hard gets its neurons bounded again, with as many steps as this many multiply-adds buy."""
 
 
@@ -33,7 +35,8 @@ class Roots(NamedTuple):
     solver: Solver
     rows: np.ndarray  # those that were bounded
     bounds: np.ndarray  # for every row
-    duals: Duals  # a column for each of `rows`
+    goals: Goals  # a column for each of `rows`, as is the next
+    duals: Duals
 
 
 class NeuronSearch:
@@ -50,31 +53,30 @@ class NeuronSearch:
                 self._root(case, steps=4)
                 if not inquiry.settled[case]:
                     break
-        self.bound(REFINING_STEPS)
+        self.bound(REFINING_STEPS, COVER)
         if (inquiry.lower + inquiry.upper < 0)[inquiry.open].any():  # farther from a proof than from failing
             self._attack()
             work = self.roots.solver.work * self.roots.solver.system.size
-            self.bound(int(np.clip(REFINING_WORK // (work + 1), 10, 40)))
+            self.bound(int(np.clip(REFINING_WORK // (work + 1), 10, 40)), DEEP_COVER)
         for case in inquiry.open:
             if not inquiry.settled[case]:
                 self.prove(case)
 
-    def bound(self, steps: int | None) -> None:
-        """Condense, with so many steps on each unstable neuron's bounds, and bound every row of the open cases."""
+    def bound(self, steps: int | None, cover: float = 1) -> None:
+        """Condense, with so many steps on the neurons' bounds that `cover` takes in, and bound the open rows."""
         inquiry, cuts = self.inquiry, self.options.box_cuts
         if not len(inquiry.open):
             return
-        refine = None if steps is None else partial(ranges, steps=steps, box_cuts=cuts, budget=self.budget)
-        condensed = condense(inquiry.network, inquiry.box, self.budget, refine, inquiry.layers)
-        inquiry.layers, solver = condensed.layers, Solver(condensed.system, cuts, self.budget)
-        rows = np.unique(inquiry.members[inquiry.open])
-        self.budget.need(32 * max(len(rows), inquiry.rows.shape[1]) * condensed.system.width)
-        goals, radii = goals_of(condensed.outputs, inquiry.rows[rows], condensed.system.width)
-        answer = solver.solve(solver.ask(goals), solver.first_duals(len(rows)), steps=8, rate=0.3)
-        bounds, found = np.full(len(inquiry.rows), -np.inf), answer.bound * radii
-        bounds[rows] = found - share(0) * np.abs(found) + inquiry.offsets[rows, 0]
-        self.roots = Roots(condensed, solver, rows, bounds, answer.duals)
-        inquiry.bound_rows(bounds, model_noise(inquiry.network, inquiry.box, inquiry.layers))
+        refiner = None if steps is None else self._refiner(steps, cover)
+        condensed = condense_for(inquiry, refiner, self.budget)
+        inquiry.record(*((refiner and refiner.proof) or ()), Condensing(cuts))
+        if not len(rows := inquiry.open_rows):
+            return
+        solver, own = Solver(condensed.system, cuts, self.budget), RowGoals(inquiry, condensed, rows, self.budget)
+        answer = solver.solve(solver.ask(own.goals), solver.first_duals(len(rows)), steps=8, rate=0.3)
+        inquiry.record(Rows(rows, answer.evidence))
+        bounds = own.report(answer.bound)
+        self.roots = Roots(condensed, solver, rows, bounds, own.goals, answer.duals)
         if len(inquiry.open):
             inquiry.offer(condensed.inputs_at(answer.xi[:, np.argsort(bounds[rows])[:16]]))
 
@@ -91,10 +93,20 @@ class NeuronSearch:
         if not inquiry.settled[case]:
             Tree(prover, options, separator).search(root)
 
+    def _refiner(self, steps: int, cover: float) -> Refiner:
+        inquiry = self.inquiry
+        refiner = Refiner(inquiry.network, steps, self.options.box_cuts, self.budget)
+        refiner.proof = None if inquiry.proof is None else []
+        if cover < 1:
+            condensed, _, rows, bounds, goals, _ = self.roots
+            shortfall = np.clip(inquiry.levels()[rows, 0] - bounds[rows], 0, 1e30) * np.isin(rows, inquiry.open_rows)
+            refiner.influence, refiner.cover = influence(inquiry.network, condensed.system, goals, shortfall), cover
+        return refiner
+
     def _root(self, case: int, steps: int) -> tuple[Prover, Subproblems]:
         """One case, bounded further from the duals of its best row, and tightened."""
         inquiry, options = self.inquiry, self.options
-        condensed, solver, rows, bounds, duals = self.roots
+        condensed, solver, rows, bounds, _, duals = self.roots
         prover, own = Prover(inquiry, case, condensed, solver, options.tighten), inquiry.members[case]
         duals = take(duals, np.searchsorted(rows, [own[bounds[own].argmax()]]))
         root = prover.bounded(prover.root(duals), steps, rate=min(0.2, 0.02 * steps))

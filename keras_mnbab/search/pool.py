@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from keras_mnbab.backend import Budget, arrays_of, map_arrays
+from keras_mnbab.backend.records import columns_of, from_columns
 
 T = TypeVar("T", bound=tuple)
 
@@ -32,8 +33,8 @@ class Pool(Generic[T]):
         self._like, arrays = record, arrays_of(record)
         self._size = size = sum(x[..., :1].nbytes + 128 for x in arrays)
         self._budget.need((len(self) + len(keys)) * size)
-        for i, key in enumerate(keys.tolist()):
-            entry = key, next(self._serial), [x[..., i].copy() for x in arrays]
+        for key, column in zip(keys.tolist(), columns_of(record), strict=True):
+            entry = key, next(self._serial), column
             if self._stack or len(self._heap) * size > self._budget.part / 2:
                 self._stack.append(entry)
             else:
@@ -45,8 +46,7 @@ class Pool(Generic[T]):
         entries = [
             self._stack.pop() if self._stack else heapq.heappop(self._heap) for _ in range(min(count, len(self)))
         ]
-        fields = zip(*(entry[2] for entry in entries), strict=True)
-        return map_arrays(lambda _: np.ascontiguousarray(np.array(next(fields)).T), self._like)
+        return from_columns(self._like, [column for _, _, column in entries])
 
     def field(self, pick: Callable[[T], Any]) -> list[np.ndarray]:
         """One field of everything that waits."""

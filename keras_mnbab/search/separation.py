@@ -13,9 +13,9 @@ from keras_mnbab.bounds.multi_neuron import (
     octahedra,
     violations,
 )
-from keras_mnbab.bounds.refine import least
 from keras_mnbab.bounds.system import Constraints
 from keras_mnbab.search.branching import ActiveConstraintScore, pressure
+from keras_mnbab.search.steps import Constraining, Octahedra
 from keras_mnbab.search.subproblems import Prover, Subproblems
 
 STEPS = 4
@@ -33,6 +33,7 @@ class Separator:
         self.prover, self._plain, self._bounds, self._hull = prover, prover.solver, (root.lo, root.hi), hull
         self._groups = np.zeros((0, 3), int)
         self._rows, self._carried = Constraints(), np.zeros(0, int)
+        self._origins = Constraining(np.zeros(0, int), np.zeros((0, 6)))  # of each row
 
     def separate(self, wave: Subproblems, groups: int) -> csr_array:
         """Build so many more groups, and choose the rows for `wave`. Returns the map from old `gamma` to new."""
@@ -47,6 +48,7 @@ class Separator:
         shape = len(kept) + len(new), len(self._carried)
         self._carried = np.r_[self._carried[kept], new]
         self.prover.solver = self._plain.constrained(self._rows.take(self._carried))
+        self.prover.record(Constraining(*(field[self._carried] for field in self._origins)))
         return csr_array((np.ones(len(kept), np.float32), (np.arange(len(kept)), kept)), shape)
 
     def _build(self, wave: Subproblems, count: int) -> None:
@@ -57,6 +59,13 @@ class Separator:
         groups = choose_groups(system, merit, weight, count, self._groups)
         if not len(groups):
             return
-        floors = octahedra(system, groups, self._bounds, lambda seeds: least(plain, system.forms, seeds, STEPS))
+        floors, evidence = octahedra(plain, groups, self._bounds, STEPS)
+        prover.record(Octahedra(groups, evidence))
+        hulls = []
+        for own in floors:
+            plain.budget.check()
+            hulls.append(self._hull(own))
+        owners, rows = len(self._groups) + np.repeat(range(len(groups)), list(map(len, hulls))), np.vstack(hulls)
         self._groups = np.vstack([self._groups, groups])
-        self._rows = joined([self._rows, constraints_of(system, groups, floors, self._hull, plain.budget)])
+        self._rows = joined([self._rows, constraints_of(system, self._groups[owners], rows)])
+        self._origins = joined([self._origins, Constraining(owners, rows[:, :6])])

@@ -28,14 +28,6 @@ class Waiting(NamedTuple):
     at: np.ndarray
 
 
-def children(parents: Waiting) -> Waiting:
-    columns = np.arange(len(parents.neuron))
-    both = take(parents, np.tile(columns, 2))
-    both.subproblems.lo[parents.neuron, columns] = parents.at
-    both.subproblems.hi[parents.neuron, columns + len(columns)] = parents.at
-    return both
-
-
 class Tree:
     def __init__(self, prover: Prover, options: Options, separator: Separator | None):
         self.prover, self._separator, system = prover, separator, prover.solver.system
@@ -54,12 +46,13 @@ class Tree:
         self._file(root)
         while len(pool):
             chunk = prover.solver.chunk
-            split = children(pool.pop(int(np.clip(len(pool) // 4, chunk // 2, 2 * chunk))))
-            prover.inquiry.subproblems += len(split.neuron)
-            visited += len(split.neuron)
-            wave = prover.bounded(split.subproblems, STEPS, RATE)
-            programs.rescue(wave, split.subproblems.bound)
-            wave = self._rebound(wave, split.neuron) if self._rebounded else wave
+            parents = pool.pop(int(np.clip(len(pool) // 4, chunk // 2, 2 * chunk)))
+            children = prover.split(*parents)
+            prover.inquiry.subproblems += len(children.bound)
+            visited += len(children.bound)
+            wave = prover.bounded(children, STEPS, RATE)
+            programs.rescue(wave, children.bound)
+            wave = self._rebound(wave, np.tile(parents.neuron, 2)) if self._rebounded else wave
             self._file(wave)
             if self._separator and visited >= due and len(pool) > 8:
                 groups = min(visited // SUBPROBLEMS_PER_GROUP, MOST_GROUPS)

@@ -9,10 +9,13 @@ import numpy as np
 from keras_mnbab.query import Query
 from keras_mnbab.results import TIMED_OUT, Result, Status
 from keras_mnbab.search.engine import Engine
+from keras_mnbab.search.steps import Step
 
 
-def answer_all(engine: Engine, queries: Sequence[Query], timeout: float, spent: float) -> Result:
-    """Verified if every query is.
+def answer_all(
+    engine: Engine, queries: Sequence[Query], timeout: float, spent: float, proofs: list[list[Step]] | None
+) -> Result:
+    """Verified if every query is. `proofs` gets the steps taken for each.
 
     Each query gets an equal share of the time left, so that a hard box cannot hide a counterexample in a later
     one. Those that ran out then get all that the others left over.
@@ -26,7 +29,10 @@ def answer_all(engine: Engine, queries: Sequence[Query], timeout: float, spent: 
         if turn and spent >= timeout:
             break
         if results[index].reason == TIMED_OUT:
-            result = engine.decide(queries[index], min(timeout, spent + (timeout - spent) / sharing), spent)
+            if proofs:
+                proofs[index] = []
+            limit = min(timeout, spent + (timeout - spent) / sharing)
+            result = engine.decide(queries[index], limit, spent, proofs[index] if proofs else None)
             low, high = np.delete(bounds, index, axis=1).min(1, initial=math.inf).tolist()  # of the other queries
             history += [(at, min(lower, low), min(upper, high)) for at, lower, upper in result.history]
             bounds[:, index] = result.lower_bound, result.upper_bound

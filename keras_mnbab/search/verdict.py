@@ -1,41 +1,32 @@
 """An inquiry that ends in a verdict on a property."""
 
-import itertools
-
 import numpy as np
 
 from keras_mnbab.backend import Budget
 from keras_mnbab.bounds.deeppoly import DeepPoly
-from keras_mnbab.bounds.rounding import model_noise, share
+from keras_mnbab.bounds.rounding import model_noise
 from keras_mnbab.query import Query
 from keras_mnbab.results import Result, Status
-from keras_mnbab.search.inquiry import Falsified, Inquiry
+from keras_mnbab.search.claim import Claim
+from keras_mnbab.search.inquiry import Falsified
 from keras_mnbab.search.translation import Networks
-from keras_mnbab.search.witness import fails, inner_box, nearest
+from keras_mnbab.search.witness import fails, nearest
 
 ROUNDING = "rounding cannot tell: the worst margin is too close to zero for the model's precision"
 REPLAYS = 8
 """After this many points that the model does not fail on, only a worse one is worth running it for."""
 
 
-class Verdict(Inquiry):
-    """A proof must clear the model's own rounding noise.
+class Verdict(Claim):
+    """Once a point is found that does not clear the model's rounding noise, no proof can.
 
-    Once a point is found that does not clear it, no proof can. The levels then drop below zero, and the search
-    goes on only where a counterexample is sure to replay.
+    The levels then drop below zero, and the search goes on only where a counterexample is sure to replay.
     """
 
     def __init__(self, networks: Networks, query: Query):
-        floors = networks.floors(query)
-        self._floor = floors[floors >= 0].min(initial=np.inf)
-        self._all_cases, query = query.cases, query._replace(cases=tuple(itertools.compress(query.cases, floors < 0)))
-        self.networks, self.query = networks, query
-        network, cases, self._translated = networks.translate(query)
-        self._inner = inner_box(networks.model.inputs, query.lower, query.upper)
-        box = np.minimum(query.lower, self._inner[0])[:, None], np.maximum(query.upper, self._inner[1])[:, None]
-        super().__init__(network, box, cases)
-        self._head_noise = np.array([row.noise for row in self._translated])[:, None]
-        self.start = (box[0] + box[1]) / 2 if query.start is None else query.start[:, None]
+        super().__init__(networks, query)
+        self._all_cases, self._floor = query.cases, self.floors[self.floors >= 0].min(initial=np.inf)
+        self.start = (self.box[0] + self.box[1]) / 2 if query.start is None else query.start[:, None]
         self._least, self._best = np.inf, np.clip(self.start[:, 0], query.lower, query.upper)
         self._counterexample: np.ndarray | None = None
         self._replayed: list[float] = []
@@ -44,11 +35,7 @@ class Verdict(Inquiry):
         self._history: list[tuple[float, float, float]] = []
 
     def levels(self, noise: np.ndarray | None = None) -> np.ndarray:
-        noise = np.nan_to_num(
-            self.noise if noise is None else noise, nan=np.finfo(float).max
-        )  # finite, so 0 cancels it
-        levels = np.abs(self.rows) @ noise + self._head_noise + share(0) * np.abs(self.offsets)
-        return -levels if self._in_doubt else levels
+        return -super().levels(noise) if self._in_doubt else super().levels(noise)
 
     def offer(self, points: np.ndarray) -> None:
         if not len(self.members) or not points.shape[1]:
@@ -56,7 +43,7 @@ class Verdict(Inquiry):
         if points.shape[1] > 1:
             points = points[:, [self.margins(self.network(points)).min(0).argmin()]]
         exact = np.clip(points[:, 0], self.query.lower, self.query.upper)
-        pair = np.c_[exact, np.clip(nearest(self.networks.model.inputs, exact), *self._inner)]
+        pair = np.c_[exact, np.clip(nearest(self.networks.model.inputs, exact), *self.inner)]
         outputs = self.network(pair)
         margins = self.margins(outputs).min(0)
         inside = ((self.query.lower <= pair.T) & (self.query.upper >= pair.T)).all(1)
@@ -99,7 +86,7 @@ class Verdict(Inquiry):
         assert self._clock
         outputs, upper = self.layers[-1] if self.layers else (-self.noise, self.noise), self._least
         lowers = (
-            self._translated[row].real(bound, outputs)
+            self.translated[row].real(bound, outputs)
             for bound, rows in zip(self.lower, self.members.tolist(), strict=True)
             for row in set(rows)
         )

@@ -163,10 +163,7 @@ def hard():
 
 
 def test_nan_from_the_bound_routine_proves_nothing(monkeypatch, hard):
-    monkeypatch.setattr(
-        solver, "solve", lambda *args, real=solver.solve: (np.nan * (found := real(*args))[0], *found[1:])
-    )
-    monkeypatch.setattr(solver, "evaluate", lambda *args: (np.full((1, 1), np.nan), None))
+    monkeypatch.setattr(solver, "evaluate", lambda *args, real=solver.evaluate: tuple(np.nan * x for x in real(*args)))
     assert engine_of(hard[0]).decide(hard[1], 1).status == "unknown"
 
 
@@ -189,7 +186,7 @@ def test_a_failed_allocation_means_smaller_waves(monkeypatch, hard):
     run, failures = HOST.run, []
 
     def cramped(function, *records):
-        if records[3].log_t.shape[1] > 8:
+        if function is solver.ascend and records[2].below.shape[1] > 8:
             failures.append(function)
             raise MemoryError
         return run(function, *records)

@@ -22,7 +22,7 @@ from keras_mnbab.search.verdict import Verdict
 def generators_at(condensed, x):
     """The generators, and each neuron's z, at an input."""
     (lower, upper), system, neurons = condensed.box, condensed.system, condensed.system.neurons
-    free = (lower < upper)[:, 0]
+    free = condensed.free
     generators = np.vstack([(2 * x - lower - upper)[free] / (upper - lower)[free], np.zeros((system.size, 1))])
     rows = narrowed(system.rows, np.arange(system.width))
     for block, span in zip(system.blocks, system.spans, strict=True):

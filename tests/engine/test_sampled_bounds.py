@@ -1,7 +1,5 @@
 """Sampled values lie inside every bound."""
 
-from functools import partial
-
 import keras
 import numpy as np
 import pytest
@@ -13,12 +11,12 @@ from keras_mnbab.backend import NUMPY, Budget, computing
 from keras_mnbab.bounds import solver
 from keras_mnbab.bounds.condense import condense
 from keras_mnbab.bounds.deeppoly import DeepPoly
-from keras_mnbab.bounds.refine import ranges
 from keras_mnbab.bounds.relaxations import band, chord_slope, image, relax
 from keras_mnbab.bounds.statement import goals_of
 from keras_mnbab.graph.nodes import activate
 from keras_mnbab.graph.smooth import SMOOTH
 from keras_mnbab.graph.sources import load, open_source
+from keras_mnbab.search.refinement import Refiner
 from keras_mnbab.search.translation import Networks
 
 
@@ -60,7 +58,7 @@ def assert_contains_samples(model, radius):
         values.append(layer.activate(sums[-1]))
     np.testing.assert_allclose(values[-1].T, model.run(values[0].T), atol=1e-3 * (1 + np.abs(values[-1]).max()))
 
-    condensed = condense(network, box, budget, partial(ranges, steps=4, box_cuts=True, budget=budget))
+    condensed = condense(network, box, budget, Refiner(network, 4, True, budget))
     for layers in (
         DeepPoly(network, box, budget).layers,
         DeepPoly(network, box, budget, substitute=False).layers,

@@ -1,0 +1,1 @@
+"""Certificates: a verdict's evidence, its file, and the checker that replays it."""
