@@ -12,7 +12,7 @@ def check(path: Path, inputs: Iterable[Path]) -> None:
         if (path.exists() and path.samefile(source)) or source.resolve() in path.resolve().parents:
             raise ValueError(f"The output {path} would overwrite the input {source}. Choose another path.")
     if path.suffix.lower() in _INPUT_SUFFIXES:
-        raise ValueError(f"The output is text, but {path} is named like an input. Choose another path.")
+        raise ValueError(f"The output {path} is named like an input. Choose another path.")
     if path.exists():
         path.open("a").close()
     else:

@@ -30,10 +30,11 @@ def run(arguments: argparse.Namespace) -> None:
     spec = vnnlib.read(arguments.property)
     timeout = max(0, timeout - (time.perf_counter() - start))
     model = _model_path(arguments.network, spec.declared.network)
-    if arguments.output:
-        output.check(arguments.output, [arguments.property, model])
-    if arguments.certificate:
-        output.check(arguments.certificate, [arguments.property, model, *filter(None, [arguments.output])])
+    targets = list(filter(None, [arguments.output, arguments.certificate]))
+    if len({target.resolve() for target in targets}) < len(targets):
+        raise ValueError("--output and --certificate name the same file.")
+    for target in targets:
+        output.check(target, [arguments.property, model])
 
     verifier = keras_mnbab.Verifier(model, trusted=arguments.trusted, **search_options(arguments))
     result = verifier.verify_vnnlib(spec, timeout, certificate=bool(arguments.certificate))
@@ -50,6 +51,8 @@ def run(arguments: argparse.Namespace) -> None:
             output.write(arguments.output, answer)
     if result.certificate:
         result.certificate.save(arguments.certificate)
+    elif arguments.certificate:
+        print(f"There is no verdict, so {arguments.certificate} was not written.", file=sys.stderr)
 
 
 def _model_path(networks: list[str], declared: str | None) -> Path:

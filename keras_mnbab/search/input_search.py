@@ -13,6 +13,8 @@ from keras_mnbab.search.pool import Pool
 from keras_mnbab.search.steps import Halving, Handover, Narrowing
 
 MAX_INPUTS = 20
+PATIENCE = 3
+"""Splits of each input that a box gets to make a ReLU stable."""
 
 
 class Waiting(NamedTuple):
@@ -36,7 +38,7 @@ class InputSearch:
 
     def __init__(self, inquiry: Inquiry, budget: Budget, finish: Callable[[Part], None]):
         self.inquiry, self.budget, self._finish = inquiry, budget, finish
-        self._patience = 3 * np.count_nonzero(inquiry.box[0] < inquiry.box[1]) + 3
+        self._patience = PATIENCE * (np.count_nonzero(inquiry.box[0] < inquiry.box[1]) + 1)
         self._stuck = np.full(len(inquiry.lower), np.inf)
         self._floor = np.full(len(inquiry.lower), np.inf)  # the lowest level at which any part was closed
         self._numbered = 1

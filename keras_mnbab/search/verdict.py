@@ -13,6 +13,7 @@ from keras_mnbab.search.translation import Networks
 from keras_mnbab.search.witness import fails, nearest
 
 ROUNDING = "rounding cannot tell: the worst margin is too close to zero for the model's precision"
+OVERFLOW = "rounding cannot tell: in this region, the model's numbers could pass the range of their dtype"
 REPLAYS = 8
 """After this many points that the model does not fail on, only a worse one is worth running it for."""
 
@@ -107,6 +108,7 @@ class Verdict(Claim):
             status, reason = Status.VERIFIED, ""
         else:
             status, reason = Status.UNKNOWN, ROUNDING if self.settled.all() else reason
+            reason = OVERFLOW if reason == ROUNDING and not np.isfinite(self.noise).all() else reason
         seconds, lower, upper = last = self._moment()
         return Result(
             status, self._counterexample, lower, upper, self.subproblems, seconds, reason, (*self._history, last)
