@@ -52,6 +52,11 @@ def hard_sigmoid(x: Tensor, alpha: float = 1 / 6, beta: float = 0.5) -> Tensor:
     return clip(x.tape.combine([(alpha, x)], beta), 0, 1)
 
 
+def soft_shrink(x: Tensor, width: float) -> Tensor:
+    """`x` moved towards zero by up to `width`."""
+    return (x - width).apply("relu") - (-width - x).apply("relu")
+
+
 def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive and `alpha * (exp(x) - 1)` elsewhere."""
     if alpha == 1:

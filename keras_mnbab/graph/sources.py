@@ -60,6 +60,8 @@ def _open_path(path: Path, trusted: bool) -> Source:
             from keras_mnbab.graph.from_tensorflow import open_tflite
 
         return open_tflite(path)
+    if name == "saved_model.pb":
+        raise ValueError(f"{path} is only a part of a SavedModel. Pass its directory.")
     raise ValueError(f"Expected {_KINDS}. Received: {path}.")
 
 

@@ -74,12 +74,10 @@ def conv_transpose(
     return conv(Tensor(x.tape, x.value, spread), flipped, [1] * len(reach), pads, dilations, groups)
 
 
-def average_pool(
-    x: Tensor, window: Sizes, strides: Sizes, pads: Pads, dilations: Sizes, count_padding: bool = False
-) -> Tensor:
-    """The mean of each window. Padding counts as zeros if `count_padding`, and otherwise not at all."""
+def average_pool(x: Tensor, window: Sizes, strides: Sizes, pads: Pads, dilations: Sizes) -> Tensor:
+    """The mean of each window. Padding does not count."""
     entries, inside = _pool_entries(x, window, strides, pads, dilations)
-    weights = inside / (inside.shape[-1] if count_padding else inside.sum(-1, keepdims=True).clip(1))
+    weights = inside / inside.sum(-1, keepdims=True).clip(1)
     return entries.contract(weights[..., None])[..., 0]
 
 

@@ -164,6 +164,15 @@ class Tensor:
         term = self.tape.matrix(self.value, self.index[..., None, :], weights)
         return self.tape.record(Affine((term,), np.zeros(math.prod(shape))), shape)
 
+    def mixed(self, matrix: csr_array) -> Tensor:
+        """`matrix` times each vector along the last axis, with connections only for its stored entries."""
+        counts = np.diff(matrix.indptr)
+        filled = np.arange(counts.max()) < counts[:, None]
+        columns, weights = np.zeros(filled.shape, int), np.zeros(filled.shape)
+        columns[filled], weights[filled] = matrix.indices, matrix.data
+        self.tape.require_room(self.index[..., 0].size * filled.size)
+        return self[..., columns].contract(weights[..., None])[..., 0]
+
     def __matmul__(self, other: Tensor | ArrayLike) -> Tensor:
         kernel = _constant(other, "a matrix product of")
         if kernel.ndim == 1:

@@ -71,6 +71,22 @@ CASES = {
         layers.UpSampling2D(interpolation="bilinear", **FIRST), layers.AdaptiveAveragePooling2D((3, 4)),
         layers.AdaptiveMaxPooling2D((3, 4)), lambda x: ops.image.extract_patches(x, 2), ops.image.sobel_edges,
     ]),
+    "rarer arithmetic": (ROWS, lambda: [
+        *unary("rad2deg fabs nan_to_num real"), *unary("nansum nanmean nanmax nanmin nanvar nancumsum", axis=2),
+        *unary("max", axis=1, initial=1.0), *unary("norm", ord=-np.inf, axis=1), *unary("diff", n=2, axis=2),
+        lambda x: ops.divide_no_nan(x, M[:, 0] * (M[:, 1] > 0)), lambda x: ops.logaddexp2(x, -x),
+        lambda x: ops.average(x, 2, np.abs(M[:, 0])), lambda x: ops.fmax(M[:, 0], x), lambda x: ops.full_like(x, 2.0),
+        lambda x: ops.batch_normalization(x, M[:, 0], M[:, 1] ** 2, 2, M[:, 2]), lambda x: ops.trapezoid(x, dx=0.5),
+        lambda x: ops.matmul(x, ops.swapaxes(x, 1, 2)), lambda x: ops.matmul(M[:4].T, x), lambda x: ops.rfft(x),
+    ]),
+    "rarer images": (IMAGE, lambda: [
+        lambda x: ops.image.gaussian_blur(x), lambda x: ops.image.rgb_to_grayscale(ops.take(x, [0, 1, 0], 3)),
+        lambda x: ops.image.pad_images(x, 1, 0, 2, 1), lambda x: ops.image.crop_images(x, 1, 0, 2, 1),
+        lambda x: ops.rot90(x, 1, (1, 2)), lambda x: ops.append(x, -x, 2), lambda x: ops.repeat(x, 2, 1),
+        lambda x: ops.pad(x, [(0, 0), (1, 2), (0, 1), (0, 0)], constant_values=1.5),
+        lambda x: ops.max_pool(x, 2, padding="same"), lambda x: ops.average_pool(x, 3, 2, "same"),
+        lambda x: ops.conv(x, M.reshape(3, 1, 2, 3), 2, "same"), layers.Resizing(3, 4, "nearest"),
+    ]),
     "transposed convolutions": (IMAGE, lambda: [
         layers.Conv2DTranspose(2, (size, 1), 2, padding, output_padding=extra)
         for size in (2, 3) for padding in ("valid", "same") for extra in (None, 1)

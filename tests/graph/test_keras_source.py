@@ -90,6 +90,7 @@ def test_the_version_follows_lora_weights():
         (lambda x: layers.BatchNormalization()(x, training=True), "training=True"),
         (lambda x: x - ops.mean(x), "mixes the samples"),
         (lambda x: ops.cast(x, "int32"), "int32"),
+        (lambda x: ops.cast(x, "float8_e4m3fn"), "float8"),
         (lambda x: 1 / x, "divides by a value"),
         (lambda x: layers.Lambda(ops.sin, name="wave")(x), r"'wave/sin.*\(Sin\)"),
         (lambda x: layers.Lambda(lambda x: x + random.random())(x), "random"),
@@ -121,6 +122,12 @@ def test_a_file_reads_back_unless_truncated(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(ValueError, match=r"\ACannot read [^\n]*\Z"):
         read(path)
+
+
+def test_a_folder_is_not_taken_for_an_archive(tmp_path):
+    wired(layers.Dense(2)).save(tmp_path / "model", zipped=False)
+    with pytest.raises(ValueError, match="is a directory"):
+        read((tmp_path / "model").rename(tmp_path / "model.keras"))
 
 
 def test_keras2_operators_are_translated(tmp_path):

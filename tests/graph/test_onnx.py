@@ -209,6 +209,7 @@ def test_weights_must_be_finite(write, bad):
 def test_damaged_files_get_one_line(write, tmp_path):
     content = write("y = Relu(x)").read_bytes()
     files = {"a.onnx": content[:99], "b.onnx": b"", "c.onnx.gz": content, "d.onnx.gz": gzip.compress(content)[:99]}
+    files["e.onnx"] = content.replace(b"Relu", b"Rel\xff")
     for name, damaged in files.items():
         (tmp_path / name).write_bytes(damaged)
         with pytest.raises(ValueError, match=r"\A.*not a readable ONNX model.*\Z"):

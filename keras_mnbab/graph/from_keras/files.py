@@ -21,11 +21,11 @@ _HOLDS_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "JaxLa
 
 def load_file(path: Path, trusted: bool) -> keras.Model:
     """The model in a file, uncompiled. Whatever is wrong with the file, the error has one line."""
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
+    if path.is_dir():
+        raise ValueError(f"{path} is a directory. Save the model as one file, or load it and pass the model itself.")
     try:
         with random_state_kept(), warnings.catch_warnings(action="ignore"):
-            return _load_archive(path, trusted) if path.suffix == ".keras" else _load_hdf5(path, trusted)
+            return _load_archive(path, trusted) if path.suffix.lower() == ".keras" else _load_hdf5(path, trusted)
     except UnsupportedModelError:
         raise
     except Exception as error:

@@ -69,17 +69,18 @@ def settings(rule: Rule, operation: keras.Operation) -> dict[str, Any]:
 
 def constant(value: Any) -> Any:
     """A variable or backend tensor as a NumPy array, with floats widened to float64. Anything else as it is."""
-    if isinstance(value, keras.Variable):
-        value = value.value
-    elif not (isinstance(value, np.ndarray) or keras.ops.is_tensor(value)):
+    if not (isinstance(value, keras.Variable | np.ndarray) or keras.ops.is_tensor(value)):
         return value
-    array = np.asarray(keras.ops.convert_to_numpy(_plain(value)))
+    array = stored(value)
     return array if array.dtype.kind in "biu" else array.astype(np.float64, casting="same_kind")
 
 
-def _plain(value: Any) -> Any:
-    """Converting a TensorFlow variable straight to NumPy gives a warning."""
-    return value if isinstance(value, np.ndarray) else keras.ops.stop_gradient(value)
+def stored(value: Any) -> np.ndarray:
+    """An array in the value's own dtype. Converting a TensorFlow variable straight to NumPy would give a warning."""
+    if isinstance(value, np.ndarray):
+        return value
+    tensor = keras.ops.stop_gradient(value.value if isinstance(value, keras.Variable) else value)
+    return np.asarray(keras.ops.convert_to_numpy(tensor))
 
 
 @cache

@@ -1,18 +1,18 @@
 """Running the original model on flat batches, compiled once."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_mnbab.backend.clock import one_off
 from keras_mnbab.graph.from_keras.cpu import jax_cpu, on_cpu
 from keras_mnbab.graph.from_keras.registry import constant
 from keras_mnbab.graph.from_keras.wiring import layers_in
 from keras_mnbab.graph.model import Layout
-
-MAX_BATCH = 256
 
 Compiled = Callable[[list[Any]], list[Any]]
 
@@ -20,7 +20,7 @@ Compiled = Callable[[list[Any]], list[Any]]
 class Runner:
     """`Model.run` for a Keras model, with its present weights. `structure` is the nesting of its inputs.
 
-    Batches are padded to the model's fixed `batch_size` or else to a power of two, so XLA meets only a few shapes.
+    If the model fixes its `batch_size`, batches are cut and padded to that.
     """
 
     def __init__(self, model: keras.Layer, structure: Any, inputs: Layout, batch_size: int | None):
@@ -28,13 +28,16 @@ class Runner:
         self._structure = structure
         self._inputs = inputs
         self._batch_size = batch_size
+        self._sizes: set[int] = set()  # XLA compiles each batch size as it first meets it
         compiler = {"tensorflow": self._for_tensorflow, "jax": self._for_jax}.get(keras.backend.backend())
         self._compiled: Compiled = compiler() if compiler else self._infer
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        size = self._batch_size or min(1 << max(len(x) - 1, 0).bit_length(), MAX_BATCH)
+        size = self._batch_size or max(len(x), 1)
         padded = np.resize(x, (max(-(-len(x) // size), 1), size, self._inputs.size))
-        return np.concatenate([self._run(batch) for batch in padded])[: len(x)]
+        with nullcontext() if size in self._sizes else one_off():
+            self._sizes.add(size)
+            return np.concatenate([self._run(batch) for batch in padded])[: len(x)]
 
     def _run(self, batch: np.ndarray) -> np.ndarray:
         """Each dtype is given by name, since JAX would otherwise narrow float64."""

@@ -11,7 +11,7 @@ import numpy as np
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.from_keras import wiring
 from keras_mnbab.graph.from_keras.files import load_file
-from keras_mnbab.graph.from_keras.registry import constant
+from keras_mnbab.graph.from_keras.registry import stored
 from keras_mnbab.graph.from_keras.runner import Runner
 from keras_mnbab.graph.from_keras.walk import Walk
 from keras_mnbab.graph.model import Layout, Model, Port, Source
@@ -43,7 +43,7 @@ class KerasSource:
     def version(self) -> object:
         """The bytes of every weight, and of the variables that custom code borrows from outside the model."""
         wiring.attach_weights(self._model, self._borrowed.values())
-        return [_bytes(weight.value) for weight in (*self._model.weights, *self._borrowed.values())], self._statistics()
+        return [_bytes(weight) for weight in (*self._model.weights, *self._borrowed.values())], self._statistics()
 
     def read(self, shapes: Sequence[tuple[int, ...]]) -> Model:
         wiring.attach_weights(self._model, self._borrowed.values())
@@ -69,7 +69,7 @@ class KerasSource:
 
     def _runner_for(self, inputs: Layout) -> Runner:
         """The last runner, unless something that it has compiled in has changed."""
-        borrowed = [_bytes(variable.value) for variable in self._borrowed.values()]
+        borrowed = [_bytes(variable) for variable in self._borrowed.values()]
         key = inputs, list(map(id, self._model.weights)), self._statistics(), borrowed
         if self._runner is None or self._runner[0] != key:
             batch_size = next(iter(self._inputs.values())).shape[0]
@@ -83,7 +83,7 @@ class KerasSource:
 
 
 def _bytes(tensor: Any) -> bytes:
-    return constant(tensor).tobytes()
+    return stored(tensor).tobytes()
 
 
 def _inputs_as_built(model: keras.Model) -> Any:

@@ -170,7 +170,8 @@ def _epsilon(dtype: str) -> float:
 
 
 def _is_float(dtype: str) -> bool:
-    return "float" in dtype
+    """The 8-bit floats count as quantised: the rounding margins know nothing of their narrow range."""
+    return dtype in ("bfloat16", "float16", "float32", "float64")
 
 
 def _matched(symbols: Any, inputs: Any) -> list[Any]:

@@ -57,7 +57,7 @@ def _shrink(call: Call) -> Value:
     width = call.get("lambd", 0.5)
     if call.get("bias", 0) != width or width < 0:
         raise UnsupportedModelError(_JUMP)
-    return (call.x - width).apply("relu") - (-width - call.x).apply("relu")
+    return piecewise.soft_shrink(call.x, width)
 
 
 @rule("HardSigmoid")

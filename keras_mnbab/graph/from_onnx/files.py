@@ -26,6 +26,7 @@ def read(path: Path) -> onnx.ModelProto:
             model = onnx.ModelProto.FromString(file.read(onnx.checker.MAXIMUM_PROTOBUF))
         if not model.graph.output or not model.opset_import:
             raise ValueError("it holds no complete graph")
+        _require_text(model.graph)
         onnx.load_external_data_for_model(model, str(path.parent))
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
@@ -44,6 +45,14 @@ def read(path: Path) -> onnx.ModelProto:
     ) as error:
         raise ValueError(f"{path} is not a readable ONNX model: {one_line(error)}") from error
     return model
+
+
+def _require_text(graph: onnx.GraphProto) -> None:
+    """Protobuf hands over a damaged string as bytes."""
+    names = [port.name for port in (*graph.input, *graph.output, *graph.initializer)]
+    names += [name for node in graph.node for name in (node.op_type, node.name, *node.input, *node.output)]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("one of its names is not text")
 
 
 def opset(model: onnx.ModelProto) -> int:

@@ -33,7 +33,7 @@ def _probe(call: Call, x: Tensor, place: int) -> Tensor:
         impulse.flat[entry] = 1
         responses.append(csr_array(run([impulse])[0].reshape(1, -1).astype(np.float64)))
         impulse.flat[entry] = 0
-    return _apply(csr_array(vstack(responses).T), x.reshape(-1)).reshape(silence.shape)
+    return x.reshape(-1).mixed(csr_array(vstack(responses).T)).reshape(silence.shape)
 
 
 @rule("Resize", "Upsample")
@@ -55,15 +55,5 @@ def _resize(call: Call) -> Value | list[Value]:
         if weights.shape != (shape[axis],) * 2 or not np.allclose(weights, np.eye(shape[axis]), rtol=1e-6, atol=0):
             order = [*range(x.ndim)]
             order[axis], order[-1] = order[-1], order[axis]
-            x = _apply(csr_array(weights), x.transpose(order)).transpose(order)
+            x = x.transpose(order).mixed(csr_array(weights)).transpose(order)
     return x
-
-
-def _apply(matrix: csr_array, x: Tensor) -> Tensor:
-    """`matrix` times each vector along the last axis, with connections only for its non-zero entries."""
-    counts = np.diff(matrix.indptr)
-    filled = np.arange(counts.max()) < counts[:, None]
-    columns, weights = np.zeros(filled.shape, int), np.zeros(filled.shape)
-    columns[filled], weights[filled] = matrix.indices, matrix.data
-    x.tape.require_room(x.index[..., 0].size * filled.size)
-    return x[..., columns].contract(weights[..., None])[..., 0]

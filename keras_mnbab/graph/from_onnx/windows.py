@@ -76,43 +76,39 @@ def _crops(call: Call, window: Sequence[int], sweep: _Sweep) -> spatial.Pads:
     return list(zip(before, full - shape - before, strict=True))
 
 
-def _pool_sweep(call: Call) -> tuple[_Sweep, spatial.Pads]:
-    """The sweep, and the further pads of `ceil_mode`: room for a last window that starts before the input ends."""
+def _pool_sweep(call: Call) -> _Sweep:
+    """Its pads include those of `ceil_mode`: room for a last window that starts before the input ends."""
     window = call.get("kernel_shape")
-    sweep, overhang = _sweep(call, window), []
+    sweep, pads = _sweep(call, window), []
     reach = spatial.spans(window, sweep.dilations)
     for size, span, stride, (before, after) in zip(call.x.shape[2:], reach, sweep.strides, sweep.pads, strict=True):
         slack = before + size + after - span
         more = -slack % stride
-        overhang.append((0, more if call.get("ceil_mode") and slack + more < before + size else 0))
-    return sweep, overhang
+        pads.append((before, after + more if call.get("ceil_mode") and slack + more < before + size else after))
+    return sweep._replace(pads=pads)
 
 
 @rule("MaxPool")
 def _max_pool(call: Call) -> Value:
-    (strides, pads, dilations), overhang = _pool_sweep(call)
-    pads = np.add(pads, overhang).tolist()
-    return _channels_first(spatial.max_pool(_channels_last(call.x), call.get("kernel_shape"), strides, pads, dilations))
+    return _channels_first(spatial.max_pool(_channels_last(call.x), call.get("kernel_shape"), *_pool_sweep(call)))
 
 
 @rule("AveragePool")
 def _average_pool(call: Call) -> Value:
     """The overhang of `ceil_mode` is never counted, even where the padding is."""
-    (strides, pads, dilations), overhang = _pool_sweep(call)
-    x = _channels_last(call.x)
+    x, window, sweep = _channels_last(call.x), call.get("kernel_shape"), _pool_sweep(call)
     if call.get("count_include_pad"):
-        x, pads = spatial.pad(x, [(0, 0), *pads, (0, 0)]), overhang
-    else:
-        pads = np.add(pads, overhang).tolist()
-    return _channels_first(spatial.average_pool(x, call.get("kernel_shape"), strides, pads, dilations))
+        counted = _sweep(call, window).pads
+        x = spatial.pad(x, [(0, 0), *counted, (0, 0)])
+        sweep = sweep._replace(pads=np.subtract(sweep.pads, counted).tolist())
+    return _channels_first(spatial.average_pool(x, window, *sweep))
 
 
 @rule("LpPool")
 def _lp_pool(call: Call) -> Value:
-    (strides, pads, dilations), overhang = _pool_sweep(call)
-    x, pads = _channels_last(_magnitudes(call)), np.add(pads, overhang).tolist()
+    x = _channels_last(_magnitudes(call))
     ones = np.ones((*call.get("kernel_shape"), 1, x.shape[-1]))
-    return _channels_first(spatial.conv(x, ones, strides, pads, dilations, groups=x.shape[-1]))
+    return _channels_first(spatial.conv(x, ones, *_pool_sweep(call), groups=x.shape[-1]))
 
 
 @rule("GlobalLpPool")

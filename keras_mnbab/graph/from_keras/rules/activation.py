@@ -73,7 +73,7 @@ def _threshold(x: Tensor, *, threshold: float, default_value: float) -> Tensor:
 @_both("soft_shrink")
 def _soft_shrink(x: Tensor, *, threshold: float = 0.5) -> Tensor:
     _require_positive("threshold", threshold)
-    return (x - threshold).apply("relu") - (-threshold - x).apply("relu")
+    return piecewise.soft_shrink(x, threshold)
 
 
 @layers("ELU")

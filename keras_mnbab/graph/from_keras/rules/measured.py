@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from scipy.sparse import csr_array
 
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.from_keras.cpu import on_cpu
@@ -75,10 +76,8 @@ def _linear(*args: Any, source: keras.Operation, **kwargs: Any) -> Any:
 
 
 def _mixed(x: Tensor, axis: int, matrix: np.ndarray) -> Tensor:
-    """`matrix[out, in]` applied along an axis, visiting only its nonzero entries."""
-    depth = max(np.count_nonzero(matrix, axis=1).max(), 1)
-    sources = np.argsort(matrix == 0, axis=1, kind="stable")[:, :depth]
-    weights = np.take_along_axis(matrix, sources, axis=1)
-    taps = moved(x, axis, -1).rearranged(lambda index: np.where(weights == 0, ZERO, index[..., sources]))
-    only_moves = depth == 1 and np.isin(weights, (0, 1)).all()
-    return moved((taps if only_moves else taps.contract(weights[..., None]))[..., 0], -1, axis)
+    """`matrix[out, in]` applied along an axis. One that only picks entries costs no node."""
+    rows, counts = moved(x, axis, -1), np.count_nonzero(matrix, axis=1)
+    if counts.max() <= 1 and np.isin(matrix, (0, 1)).all():
+        return moved(rows.rearranged(lambda index: np.where(counts, index[..., matrix.argmax(1)], ZERO)), -1, axis)
+    return moved(rows.mixed(csr_array(matrix)), -1, axis)
