@@ -23,6 +23,13 @@ from keras_mnbab.cli.common import silence_libraries
 from keras_mnbab.quiet import quietly
 
 
+def start_keras() -> None:
+    with quietly():
+        import keras
+
+        keras.ops.zeros(1)
+
+
 def trained(layers: Callable[[Any], list[Any]]) -> tuple[Any, np.ndarray, np.ndarray]:
     """A plainly trained digit classifier, and digits that it has not seen."""
     import keras
@@ -129,10 +136,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in arguments.work:
         if len(arguments.work) == 1:
-            with quietly():
-                import keras
-
-                keras.ops.zeros(1)
+            start_keras()
             with silence_libraries():
                 print(f"{name}: {WORK[name]()}; peak {peak():.2f} GiB", flush=True)
         else:
