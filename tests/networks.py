@@ -1,15 +1,16 @@
 """Small dense networks, their exact minima by mixed-integer programming, and engines for them."""
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import Bounds, LinearConstraint, milp
 
+from benchmarks.campaign.exact import worst_margin
+from benchmarks.campaign.models import traced
+from benchmarks.campaign.networks import Layer
 from keras_mnbab.backend import Budget
 from keras_mnbab.bounds.network import lower
-from keras_mnbab.graph.model import Layout, Model, Port
 from keras_mnbab.graph.nodes import activate
-from keras_mnbab.graph.tensor import Tape
 from keras_mnbab.query import Case, Query
 from keras_mnbab.search.engine import Engine
 from keras_mnbab.search.neuron_search import NeuronSearch
@@ -36,14 +37,9 @@ def model_of(layers, function="relu", dtype="float32"):
             x = activation(x @ kernel + bias)
         return x @ layers[-1][0] + layers[-1][1]
 
-    def run(x):
-        return apply(x.astype(dtype), lambda z: activate(function, z).astype(dtype)).astype(float)
-
-    sizes = layers[0][0].shape[0], layers[-1][0].shape[1]
-    tape = Tape([(1, sizes[0])])
-    graph = tape.finish([apply(tape.inputs[0], lambda z: z.apply(function))])
-    inputs, outputs = (Layout((Port("x", (size,), np.dtype(dtype)),), "array") for size in sizes)
-    return Model(graph, inputs, outputs, run, float(np.finfo(dtype).eps))
+    trace = partial(apply, activation=lambda z: z.apply(function))
+    run = partial(apply, activation=lambda z: activate(function, z).astype(dtype))
+    return traced(trace, run, (len(layers[0][0]),), dtype)
 
 
 def network_of(model):
@@ -70,24 +66,8 @@ def prover_of(layers, threshold, steps=40, **options):
     return prover, prover.bounded(prover.root(prover.solver.first_duals(1)), steps, 0.2)
 
 
-def exact_minimum(layers, radius=1.0):
-    """The least, over the box, of the largest output. HiGHS solves the big-M encoding of the weights."""
-    inputs, hidden = len(layers[0][0]), sum(len(bias) for _, bias in layers[:-1])
-    unit = np.eye(inputs + 2 * hidden + 1)  # x, each ReLU's output, each ReLU's switch, the largest output
-    value, reach, at, constraints = unit[:inputs], np.full(inputs, radius), inputs, []
-    for kernel, bias in layers[:-1]:
-        z, reach = kernel.T @ value, reach @ np.abs(kernel) + np.abs(bias)
-        value, on = unit[at : at + len(bias)], reach[:, None] * unit[hidden + at : hidden + at + len(bias)]
-        constraints += [
-            LinearConstraint(value - z, lb=bias),
-            LinearConstraint(value - z + on, ub=bias + reach),
-            LinearConstraint(value - on, ub=0),
-        ]
-        at += len(bias)
-    constraints.append(LinearConstraint(unit[-1] - layers[-1][0].T @ value, lb=layers[-1][1]))
-    counts = [inputs, hidden, hidden, 1]
-    ranges = Bounds(np.repeat([-radius, 0, 0, -np.inf], counts), np.repeat([radius, np.inf, 1, np.inf], counts))
-    whole = np.repeat([0, 0, 1, 0], counts)
-    found = milp(unit[-1], constraints=constraints, bounds=ranges, integrality=whole, options={"mip_rel_gap": 1e-9})
-    assert found.success
-    return found.fun
+def exact_minimum(layers):
+    """The least, over the unit box, of the largest output."""
+    query = above(0, len(layers[0][0]), len(layers[-1][1]))
+    network = [*(Layer(*pair) for pair in layers[:-1]), Layer(*layers[-1], slope=1)]
+    return worst_margin(network, query.lower, query.upper, query.cases)[1]

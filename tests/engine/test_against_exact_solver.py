@@ -1,8 +1,6 @@
-"""With the attack off, verdicts agree with an exact solver just either side of the true minimum."""
+"""Verdicts just either side of the true minimum, with the attack off, where the quick campaign does not reach."""
 
-import itertools
 from functools import cache
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -32,31 +30,9 @@ def assert_agrees(layers, minimum, gap=GAP, radius=1.0, **options):
     return holds.subproblems
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_networks(seed):
-    rng = np.random.default_rng(seed)
-    sizes = (rng.integers(1, 7), *rng.integers(2, 8, rng.integers(1, 4)), rng.integers(1, 4))
-    assert_agrees(*problem(seed, sizes))
-
-
-CHOICES = {
-    "box_cuts": (True, False),
-    "tighten": (True, False),
-    "constraints": ("none", "wrap", "cdd"),
-    "branching": ("acs", "babsr"),
-    "cost_adjusted": (True, False),
-    "rebound": (True, False),
-}
-
-
-@pytest.mark.parametrize("values", list(itertools.product(*CHOICES.values())), ids=str)
-def test_every_combination_of_options(values):
-    options = dict(zip(CHOICES, values, strict=True))
-    constraints = options.pop("constraints")
-    if constraints == "cdd" and not find_spec("cdd"):
-        pytest.skip("pycddlib is not installed")
-    options |= {"multi_neuron": False} if constraints == "none" else {"hulls": constraints}
-    assert assert_agrees(*problem(3, (4, 4, 3, 1)), **options) > 0
+def test_exact_hulls():
+    pytest.importorskip("cdd")
+    assert assert_agrees(*problem(3, (4, 4, 3, 1)), hulls="cdd", box_cuts=False, tighten=False) > 0
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -64,9 +40,8 @@ def test_trees_large_enough_to_get_new_constraints(seed):
     assert_agrees(*problem(seed, (8, 14, 12, 1)), box_cuts=False, tighten=False, branching="babsr")
 
 
-@pytest.mark.parametrize("sizes", [(1, 12, 12, 1), (2, 16, 16, 1), (2, 16, 12, 3), (3, 16, 16, 2)])
-def test_splitting_inputs(sizes):
-    assert_agrees(*problem(1, sizes))
+def test_splitting_three_inputs():
+    assert_agrees(*problem(1, (3, 16, 16, 2)))
 
 
 @pytest.mark.parametrize(("sizes", "options"), [((6, 8, 8, 1), {}), ((5, 6, 6, 2), {"box_cuts": False})])
@@ -75,7 +50,7 @@ def test_the_compiled_path(monkeypatch, sizes, options):
     assert assert_agrees(*problem(2, sizes), **options) > 0
 
 
-@pytest.mark.parametrize("scale", [2.0**-27, 2.0**27])
+@pytest.mark.parametrize("scale", [1e-8, 1e8])
 @pytest.mark.parametrize("part", ["inputs", "hidden", "outputs"])
 @pytest.mark.parametrize("sizes", [(5, 7, 6, 1), (2, 16, 16, 1)])
 def test_verdicts_do_not_depend_on_scale(scale, part, sizes):

@@ -1,0 +1,1 @@
+"""A hunt for wrong verdicts, on questions whose answers are known and whose thresholds lie next to them."""
