@@ -10,6 +10,7 @@ from benchmarks.campaign.networks import Arithmetic, Layer
 from keras_mnbab.graph import piecewise, spatial
 from keras_mnbab.graph.model import Layout, Model, Port
 from keras_mnbab.graph.tensor import Tape, Tensor
+from keras_mnbab.quiet import quietly
 
 Shape = tuple[int, ...]
 
@@ -31,7 +32,8 @@ def numpy_model(layers: Sequence[Layer], shape: Shape, dtype: str) -> Model:
 
 
 def keras_model(layers: Sequence[Layer], shape: Shape, dtype: str) -> Any:
-    import keras
+    with quietly():
+        import keras
 
     x = keras.Input(shape, dtype=dtype)
     return keras.Model(x, _Building(keras.layers, dtype).forward(layers, x))

@@ -25,7 +25,7 @@ GAPS = {"float32": (2e-5, 1e-4), "float64": (1e-8, 1e-4)}
 """How far the threshold is from the true minimum. Any nearer, and float32 could not tell."""
 OCTAVES = 27
 """Scales are powers of two, which leave the true margin exact, up to about 1e8 either way."""
-KERAS_SHARE = 0.02
+KERAS_SHARE = 0.01
 ROUNDING = 1e-12
 """Covers the campaign's own float64 arithmetic."""
 
