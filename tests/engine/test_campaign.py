@@ -14,7 +14,7 @@ from keras_mnbab.bounds import hulls, relaxations
 from keras_mnbab.bounds.deeppoly import DeepPoly
 from keras_mnbab.bounds.solver import Solver
 from keras_mnbab.bounds.statement import Statement
-from keras_mnbab.search import input_search, leaves, tree
+from keras_mnbab.search import boxes, input_search, leaves
 from keras_mnbab.search.engine import Engine
 from keras_mnbab.search.subproblems import Prover
 
@@ -24,7 +24,7 @@ RUNGS = {
     "condensed bounds": (Solver, "solve"),
     "tightening": (Prover, "tightened"),
     "multi-neuron constraints": (hulls, "_with_limits"),
-    "neuron branching": (tree, "children"),
+    "neuron branching": (Prover, "split"),
     "linear programs": (leaves, "solve_leaf"),
     "input splitting": (input_search.InputSearch, "search"),
 }
@@ -68,7 +68,7 @@ def overtightened(subproblems):
 
 
 def gap_at_splits(problem):
-    return problem._replace(lo=problem.lo + 0.001)
+    return problem if problem.lo is None else problem._replace(lo=problem.lo + 0.001)
 
 
 def overshrunk(box):
@@ -81,7 +81,7 @@ BUGS = {
     low_limits: (hulls, "_with_limits"),
     overtightened: (Prover, "tightened"),
     gap_at_splits: (Statement, "problem"),
-    overshrunk: (input_search, "_shrunk"),
+    overshrunk: (boxes, "_shrunk"),
 }
 
 
