@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from keras_mnbab.backend import NUMPY, Budget
+from keras_mnbab.backend import NUMPY, Budget, in_lanes
 from keras_mnbab.bounds.matrices import Dense, narrowed, product, sparse, used_columns
 from keras_mnbab.bounds.network import Layer, Network
 from keras_mnbab.bounds.relaxations import Interval, band, bent, chord_slope, extent, image
@@ -143,21 +143,25 @@ def _affine(
     center, error, (lo, hi) = _intervals(layer, values, known)
     parts = [values[source].forms.rows for source in layer.sources]
     source = vstack(parts, format="csr") if len(parts) > 1 else parts[0]
-    radius, pieces, order, held = np.zeros_like(center), [], [], sum(value.forms.rows.nnz for value in values)
-    for weights, own, read in _tiles(layer):
+    radius, held = np.zeros_like(center), [value.forms.rows.nnz for value in values]
+
+    def push(tile: tuple[np.ndarray, np.ndarray, np.ndarray]) -> tuple[csr_array, np.ndarray]:
         budget.check()
+        weights, own, read = tile
         live = (hi[own, 0] > 0) | (layer.function != "relu")
         varies = source.indptr[read + 1] > source.indptr[read]
         own, picked = own[live], source[read[varies]]
         used = used_columns(picked)
-        budget.need(BYTES_PER_ENTRY * (held + len(own) * len(used)))
+        budget.need(BYTES_PER_ENTRY * (sum(held) + len(own) * len(used)))
         block = product(weights[live][:, varies], narrowed(picked, used))
         radius[own] = (np.abs(block).sum(1, keepdims=True) + error[own]) * (1 + share(len(used)))
         lo[own], hi[own] = np.fmax(lo[own], center[own] - radius[own]), np.fmin(hi[own], center[own] + radius[own])
         live = (hi[own, 0] > 0) | (layer.function != "relu")
-        pieces.append(sparse(block[live], used, source.shape[1]))
-        order.append(own[live])
-        held += pieces[-1].nnz
+        held.append((piece := sparse(block[live], used, source.shape[1])).nnz)
+        return piece, own[live]
+
+    tiles = _tiles(layer)
+    pieces, order = zip(*in_lanes(push, tiles, source.nnz > 2**13 * len(tiles)), strict=True)
     places = np.full(len(center), sum(map(len, order)))
     places[np.concatenate(order)] = np.arange(places[0])
     rows = vstack([*pieces, csr_array((1, source.shape[1]))], format="csr")[places]

@@ -1,8 +1,10 @@
 """Projected gradient descent on a case's margin. Every column is a start of its own, with its own box and case."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from keras_mnbab.backend import NUMPY, Budget
+from keras_mnbab.backend import NUMPY
 from keras_mnbab.bounds.matrices import single
 from keras_mnbab.bounds.network import Network
 from keras_mnbab.bounds.relaxations import Interval
@@ -40,19 +42,17 @@ class Attack:
         return x
 
     def descend(
-        self, x: np.ndarray, box: Interval, rows: np.ndarray, offsets: np.ndarray, strides: np.ndarray, budget: Budget
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Signed steps of `strides` times the box's width. Returns each column's best point and margin."""
+        self, x: np.ndarray, box: Interval, rows: np.ndarray, offsets: np.ndarray, strides: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Signed steps of `strides` times the box's width. Yields each column's best point and margin so far."""
         best, least, momentum = x.copy(), np.full(x.shape[1], np.inf), 0.0
         for stride in (*strides, 0):
             margin, gradient = self.margins(x, rows, offsets)
             better = margin < least
-            best[:, better], least[better] = x[:, better], margin[better]
-            if budget.left <= 0:
-                break
+            best[:, better], least = x[:, better], np.fmin(least, margin)
+            yield best, least
             momentum = 0.5 * momentum + gradient
             x = _moved(x, momentum, stride, box)
-        return best, least
 
 
 def _moved(x: np.ndarray, gradient: np.ndarray, stride: float, box: Interval) -> np.ndarray:

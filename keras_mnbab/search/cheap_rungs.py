@@ -58,8 +58,15 @@ def attack_all(
     x = lower + (upper - lower) * rng.random(lower.shape)
     if starts > 1:
         x = attack.scatter(x, (lower, upper), rng)
-    x, _ = attack.descend(x, (lower, upper), rows, offsets, np.geomspace(0.5, 0.2 / steps, steps), budget)
     ends = np.cumsum([aim[2].shape[1] for aim in aims])
+    path = attack.descend(x, (lower, upper), rows, offsets, np.geomspace(0.5, 0.2 / steps, steps))
+    x, first = next(path)
+    for step in range(steps):
+        x, least = next(path)
+        # Each inquiry's nearest margin, in units of what the descent has gained. Far from 0 on either side, it is done.
+        nearest = np.minimum.reduceat(least / (first - least), np.r_[0, ends[:-1]])
+        if budget.left <= 0 or ((nearest < -0.02) | ((nearest > 0.3) & (step >= steps // 4) & (starts == 1))).all():
+            break
     for inquiry, points in zip(inquiries, np.split(x, ends[:-1], axis=1), strict=True):
         with suppress(Falsified):
             inquiry.offer(points)

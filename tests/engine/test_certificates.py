@@ -51,7 +51,7 @@ def made_false(certificate):
 
 def test_every_kind_of_step_is_saved_and_replays_with_no_search(monkeypatch, tmp_path):
     found, kinds = list(map(proved, PROOFS)), set()
-    monkeypatch.setattr(input_search, "PATIENCE", 0)
+    monkeypatch.setattr(input_search, "PATIENCE", -1)
     found.append(proved.__wrapped__("boxes"))
     for module, name in (solver, "ascend"), (solver, "accelerator"), (leaves, "linprog"), (attack.Attack, "margins"):
         monkeypatch.setattr(module, name, None)
