@@ -82,7 +82,12 @@ def calls(model: Any, x: np.ndarray, y: np.ndarray, epsilon: float) -> Iterator[
     model.fit(x, targets, epochs=0, verbose=0, callbacks=[callback])
     model.train_on_batch(x, targets)
     yield "`predict`, after new weights", lambda: verifier.predict(x[0])
-    yield f"Callback, {SAMPLES} samples, one epoch", lambda: callback.on_epoch_end(0) or _decided(callback.reports[0])
+    yield f"Callback, {SAMPLES} samples, one epoch", partial(_epoch_end, callback)
+
+
+def _epoch_end(callback: Any) -> str:
+    callback.on_epoch_end(0)
+    return _decided(callback.reports[0])
 
 
 def _bracket(radius: keras_mnbab.Radius) -> str:
