@@ -13,11 +13,14 @@ from benchmarks.campaign.models import keras_model, numpy_model
 from benchmarks.campaign.networks import rescaled
 from benchmarks.campaign.problems import Problem, Region, random_problem
 from benchmarks.campaign.trials import Trial
-from keras_mnbab import Verifier
+from keras_mnbab import Certificate, Result, Status, Verifier
+from keras_mnbab.backend import Budget
+from keras_mnbab.certificates import checker
 from keras_mnbab.graph.sources import load, open_source
 from keras_mnbab.query import Case, Query
 from keras_mnbab.search.engine import Engine
 from keras_mnbab.search.options import BRANCHINGS, Options
+from keras_mnbab.search.steps import Step
 
 SIDES = ("holds", "holds", "fails", "blind", "blind")
 """Consecutive seeds ask these of one problem, which is solved once for them all."""
@@ -48,13 +51,28 @@ def draw(seed: int) -> Trial:
         built = keras_model(layers, lower.shape, dtype)
         model, verifier = load(open_source(built)), Verifier(built, **asdict(options))
         if label is None:
-            ask = partial(verifier.prove, lower, upper, partial(_is_safe, cases))
+            ask = partial(verifier.prove, lower, upper, partial(_is_safe, cases), certificate=True)
         else:
-            ask = partial(verifier.verify, region.x, label, region.epsilon, (-region.limit, region.limit))
+            clip = -region.limit, region.limit
+            ask = partial(verifier.verify, region.x, label, region.epsilon, clip, certificate=True)
+        check = partial(_check_public, verifier)
     else:
         model = numpy_model(layers, lower.shape, dtype)
-        ask = partial(Engine(model, options).decide, query)
-    return Trial(f"{side} by {gap:.1e} in {dtype}, scaled by 2^{octaves}", model, query, margin, side == "blind", ask)
+        engine, proof = Engine(model, options), list[Step]()
+        ask, check = partial(engine.decide, query, proof=proof), partial(_check_steps, engine, query, proof)
+    title = f"{side} by {gap:.1e} in {dtype}, scaled by 2^{octaves}"
+    return Trial(title, model, query, margin, side == "blind", ask, check)
+
+
+def _check_public(verifier: Verifier, result: Result) -> Status:
+    assert result.certificate
+    return verifier.check(result.certificate)
+
+
+def _check_steps(engine: Engine, query: Query, proof: list[Step], result: Result) -> Status:
+    return checker.check(
+        engine.networks, Certificate("", (), (query,), (tuple(proof),), result.counterexample), Budget()
+    )
 
 
 def _options(rng: Generator) -> Options:

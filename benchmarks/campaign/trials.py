@@ -31,6 +31,7 @@ class Trial(NamedTuple):
     margin: tuple[float, float]  # the true worst margin lies between these, and they have one sign
     blind: bool
     ask: Callable[..., Result]  # takes `timeout=`
+    check: Callable[[Result], Status] | None = None  # the verdict of the result's certificate
 
 
 class Outcome(NamedTuple):
@@ -50,6 +51,8 @@ def decide(trial: Trial, timeout: float) -> Outcome:
         result = trial.ask(timeout=timeout)
     if found := list(faults(trial, result)):
         return Outcome(FAILED, f"{trial.title}: {'; '.join(found)}")
+    if trial.check and result.status != Status.UNKNOWN and trial.check(result) != result.status:
+        return Outcome(FAILED, f"{trial.title}: the certificate shows the other verdict")
     return Outcome(WITHHELD if trial.blind else result.status, f"{trial.title}: {result}")
 
 

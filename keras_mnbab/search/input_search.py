@@ -34,7 +34,7 @@ def has_few_inputs(inquiry: Inquiry) -> bool:
 
 
 class InputSearch:
-    """A box whose ReLUs stay unstable however it is split, or that cannot be split, goes to `finish`."""
+    """A box goes to `finish` once splitting cannot help: its ReLUs stay unstable, or it is linear, or a point."""
 
     def __init__(self, inquiry: Inquiry, budget: Budget, finish: Callable[[Part], None]):
         self.inquiry, self.budget, self._finish = inquiry, budget, finish
@@ -69,13 +69,14 @@ class InputSearch:
         inquiry.record(Narrowing(wave.number))
         self._floor = np.fmin(self._floor, levels.min(1)[inquiry.members].min(1))
         inquiry.offer(corners)
-        pairs = zip(inquiry.network.layers, poly.layers, strict=True)
-        kinks = sum((bent("relu", *own).sum(0) for x, own in pairs if x.function == "relu"), 0 * wave.kinks)
+        functions = [layer.function for layer in inquiry.network.layers]
+        bends = np.array([bent(function, *own).sum(0) for function, own in zip(functions, poly.layers, strict=True)])
+        kinks = bends[np.equal(functions, "relu")].sum(0)
         stalled = (wave.stalled + 1) * (kinks == wave.kinks) * (kinks > 0)
 
         (lower, upper), middle = boxes[:2], (boxes.lower + boxes.upper) / 2
         width = np.where((lower < middle) & (middle < upper), upper - lower, 0)
-        spent = (stalled > self._patience) | ~width.any(0)
+        spent = (stalled > self._patience) | ~width.any(0) | ~bends.any(0)
         for i in np.flatnonzero(boxes.is_open & spent).tolist():
             self._hand_over(boxes.part(inquiry, i), wave.number[i], boxes.bounds[:, i])
 
