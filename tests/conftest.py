@@ -20,6 +20,17 @@ def pytest_pycollect_makemodule(module_path, parent):
     return None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """It also skips a test from the point where that opens a SavedModel or a TFLite file."""
+    try:
+        return (yield)
+    except ValueError as error:
+        if not find_spec("tensorflow") and "pip install tensorflow" in str(error):
+            pytest.skip(str(error))
+        raise
+
+
 @pytest.fixture(scope="session")
 def repository():
     return Path(__file__).resolve().parents[1]

@@ -1,4 +1,4 @@
-"""Why whole families of ONNX, TensorFlow and TFLite operations cannot be verified, and what to do instead."""
+"""The wording that the readers share: why a family of operations is refused, and what a library complained of."""
 
 import re
 
@@ -16,6 +16,11 @@ _REASONS = {
     "quant|^qlinear|integer$": QUANTISED,
     "^xlacallmodule$": "It is an opaque program exported from JAX. Pass the Keras model or its .keras file instead.",
 }
+
+
+def one_line(error: Exception) -> str:
+    """The start of a library's message, without its line breaks and terminal colours."""
+    return " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())[:300]
 
 
 def known_reason(operation: str) -> str | None:

@@ -84,7 +84,7 @@ CASES = {
         lambda x: ops.image.pad_images(x, 1, 0, 2, 1), lambda x: ops.image.crop_images(x, 1, 0, 2, 1),
         lambda x: ops.rot90(x, 1, (1, 2)), lambda x: ops.append(x, -x, 2), lambda x: ops.repeat(x, 2, 1),
         lambda x: ops.pad(x, [(0, 0), (1, 2), (0, 1), (0, 0)], constant_values=1.5),
-        lambda x: ops.max_pool(x, 2, padding="same"), lambda x: ops.average_pool(x, 3, 2, "same"),
+        lambda x: ops.max_pool(x, 2, 1, "same"), lambda x: ops.average_pool(x, 3, 2, "same"),
         lambda x: ops.conv(x, M.reshape(3, 1, 2, 3), 2, "same"), layers.Resizing(3, 4, "nearest"),
     ]),
     "transposed convolutions": (IMAGE, lambda: [

@@ -101,6 +101,15 @@ def test_refusals_name_the_cause(function, message):
         read(wired(function))
 
 
+def test_a_model_that_keras_cannot_run_gets_one_line():
+    def only_symbolic(x):
+        assert isinstance(x, keras.KerasTensor)
+        return -x
+
+    with pytest.raises(ValueError, match=r"\AKeras cannot run the model[^\n\x1b]*\Z"):
+        read(wired(layers.Lambda(only_symbolic, output_shape=(4,)))).run(X)
+
+
 def test_a_quantised_layer_is_refused():
     model = wired(layers.Dense(2))
     model.quantize("int8")

@@ -13,6 +13,7 @@ from keras_mnbab.graph.from_keras.cpu import jax_cpu, on_cpu
 from keras_mnbab.graph.from_keras.registry import constant
 from keras_mnbab.graph.from_keras.wiring import layers_in
 from keras_mnbab.graph.model import Layout
+from keras_mnbab.graph.refusals import one_line
 
 Compiled = Callable[[list[Any]], list[Any]]
 
@@ -44,7 +45,12 @@ class Runner:
         pieces = zip(self._inputs.split(batch), self._inputs.ports, strict=True)
         with on_cpu():
             tensors = [keras.ops.convert_to_tensor(x.astype(port.dtype), port.dtype.name) for x, port in pieces]
-            outputs = [constant(y).reshape(len(batch), -1) for y in self._compiled(tensors)]
+            try:
+                outputs = [constant(y).reshape(len(batch), -1) for y in self._compiled(tensors)]
+            except MemoryError:
+                raise
+            except Exception as error:  # Keras passes on whatever a layer or its back end raises
+                raise ValueError(f"Keras cannot run the model: {one_line(error)}") from error
         return np.concatenate(outputs, axis=1, dtype=np.float64)
 
     def _infer(self, arrays: list[Any], state: Any = ()) -> list[Any]:

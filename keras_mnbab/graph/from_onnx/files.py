@@ -11,8 +11,8 @@ import onnx.version_converter
 from google.protobuf.message import DecodeError
 
 from keras_mnbab.errors import UnsupportedModelError
-from keras_mnbab.graph.from_onnx.runtime import IR_VERSION, one_line
-from keras_mnbab.graph.refusals import known_reason
+from keras_mnbab.graph.from_onnx.runtime import IR_VERSION
+from keras_mnbab.graph.refusals import known_reason, one_line
 
 _DOMAINS = "", "ai.onnx"
 _OLDEST_OPSET = 7

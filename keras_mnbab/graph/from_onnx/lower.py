@@ -11,8 +11,8 @@ from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.from_onnx import formulas
 from keras_mnbab.graph.from_onnx.files import describe, refusal
 from keras_mnbab.graph.from_onnx.rules import EXACT_ON_INTEGERS, OPERATORS, Call, Value
-from keras_mnbab.graph.from_onnx.runtime import one_line, start_node
-from keras_mnbab.graph.refusals import UNSUPPORTED
+from keras_mnbab.graph.from_onnx.runtime import start_node
+from keras_mnbab.graph.refusals import UNSUPPORTED, one_line
 from keras_mnbab.graph.tensor import Tape, Tensor
 
 _MALFORMED = ArithmeticError, AttributeError, LookupError, TypeError, ValueError, onnx.shape_inference.InferenceError

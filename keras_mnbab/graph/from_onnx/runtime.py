@@ -9,16 +9,13 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from keras_mnbab.graph.from_onnx.rules import Call
+from keras_mnbab.graph.refusals import one_line
 
 Runtime = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 """Maps a model's input arrays to its output arrays, both in order."""
 
 IR_VERSION = 10
 """The file version given to ONNX Runtime, which rejects the newest ones whatever they hold."""
-
-
-def one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
 
 
 def start(model: onnx.ModelProto) -> Runtime:

@@ -8,7 +8,7 @@ from tf2onnx.tfonnx import process_tf_graph
 
 from keras_mnbab.errors import UnsupportedModelError
 from keras_mnbab.graph.from_onnx.files import trimmed
-from keras_mnbab.graph.from_onnx.runtime import one_line
+from keras_mnbab.graph.refusals import one_line
 
 _OPSET = 18
 

@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_mnbab.errors import UnsupportedModelError
-from keras_mnbab.graph.from_onnx.runtime import one_line
 from keras_mnbab.graph.from_onnx.source import Input, build_model
 from keras_mnbab.graph.from_tensorflow.convert import to_onnx
 from keras_mnbab.graph.from_tensorflow.freeze import FlatGraph, captured_values
 from keras_mnbab.graph.model import Model
+from keras_mnbab.graph.refusals import one_line
 
 
 class ModuleSource:

@@ -11,12 +11,11 @@ import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as schema
 
 from keras_mnbab.errors import UnsupportedModelError
-from keras_mnbab.graph.from_onnx.runtime import one_line
 from keras_mnbab.graph.from_onnx.source import FixedSource, Input
 from keras_mnbab.graph.from_tensorflow.convert import to_onnx
 from keras_mnbab.graph.from_tensorflow.mends import TFLITE_HANDLERS
 from keras_mnbab.graph.from_tensorflow.operations import TFLITE, require_allowed
-from keras_mnbab.graph.refusals import QUANTISED
+from keras_mnbab.graph.refusals import QUANTISED, one_line
 
 _BUILTINS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 
