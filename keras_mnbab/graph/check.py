@@ -4,6 +4,8 @@ It looks for wrong wiring, so the tolerance is a generous estimate of the source
 by entry, and so even the tiny outputs of a confident softmax are compared.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit, logit
 
@@ -17,8 +19,12 @@ _SCALES = np.array([1e-8, 1e-5, 1e-3, 3e-2, 1, 1, 1e2, 1e4, 1e8])
 _HALF, _SINGLE = np.finfo(np.float16), np.finfo(np.float32)
 
 
-def check(model: Model) -> None:
-    """Raises a `ValueError` unless the weights are finite and the graph agrees with `model.run`."""
+def check(model: Model) -> Model:
+    """Raises a `ValueError` unless the weights are finite and the graph agrees with `model.run`.
+
+    Runtimes keep some constants and operations of a float64 model in float32, such as a leaky ReLU's slope and
+    resizing. If that shows, the model that is returned has the precision of float32.
+    """
     _require_finite(model.graph)
     x = _samples(model.inputs)
     values = model.graph.values(x)
@@ -29,7 +35,10 @@ def check(model: Model) -> None:
 
     actual = model.run(x) if len(x) else expected
     if _agree(actual, expected, tolerance):
-        return
+        if model.precision < _SINGLE.eps:
+            finer = _tolerance(model.graph, values, model.precision, float(limits.tiny)).T[in_range]
+            return model if _agree(actual, expected, finer) else replace(model, precision=float(_SINGLE.eps))
+        return model
     if len(x) and _agree(np.concatenate([model.run(sample[None]) for sample in x]), expected, tolerance):
         raise mixing_error()
     if not np.isfinite(actual).all(1).any():
@@ -86,6 +95,11 @@ def _tolerance(graph: Graph, values: list[np.ndarray], precision: float, underfl
     return errors[-1]
 
 
+def _summing(precision: float) -> float:
+    """Sums of half-precision numbers are accumulated in float32."""
+    return min(precision, float(_SINGLE.eps))
+
+
 def _affine_error(node: Affine, values: list[np.ndarray], errors: list[np.ndarray], precision: float) -> np.ndarray:
     """Earlier errors add in quadrature. The new one grows with the magnitudes summed and with their number."""
     magnitude, variance, count = np.abs(node.bias)[:, None], 0.0, 0
@@ -95,7 +109,7 @@ def _affine_error(node: Affine, values: list[np.ndarray], errors: list[np.ndarra
         weights.data **= 2
         variance = variance + weights @ errors[source] ** 2
         count = count + np.diff(matrix.indptr)[:, None]
-    rounding = (3 * precision + float(_SINGLE.eps) * (32 + count / 4)) * magnitude + precision * magnitude.mean(0)
+    rounding = (3 * precision + _summing(precision) * (32 + count / 4)) * magnitude + precision * magnitude.mean(0)
     return np.sqrt(variance + rounding**2)
 
 
@@ -110,4 +124,4 @@ def _softmax_error(node: Softmax, p: np.ndarray, error: np.ndarray, precision: f
     """Logits that move by `e` move each probability's log-odds by at most `2 e`."""
     shift = 2 * np.repeat(error.reshape(-1, node.width, p.shape[1]).max(1), node.width, axis=0)
     odds = logit(np.clip(p, 1e-300, 1 - 1e-16))
-    return expit(odds + shift) - expit(odds - shift) + (8 * precision + float(_SINGLE.eps) * (64 + node.width)) * p
+    return expit(odds + shift) - expit(odds - shift) + (8 * precision + _summing(precision) * (64 + node.width)) * p

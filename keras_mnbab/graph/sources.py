@@ -83,9 +83,7 @@ def load(source: Source, shapes: Sequence[Sequence[int]] | None = None) -> Model
     `shapes` has each input's shape, without the batch axis. It is needed only if the model leaves a size open.
     """
     with np.errstate(all="ignore"):
-        model = source.read(_resolved(source.input_shapes, shapes))
-        check(model)
-    return model
+        return check(source.read(_resolved(source.input_shapes, shapes)))
 
 
 def _resolved(

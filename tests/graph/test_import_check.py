@@ -53,6 +53,12 @@ def test_hidden_cancellation_is_only_rounding():
     assert (model.graph(np.ones((1, 3))) != model.run(np.ones((1, 3)))).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_float64_model_has_the_precision_of_its_constants(dtype):
+    model = model_of(lambda x: x * 0.2, lambda x: x * dtype(0.2), 3, np.float64)
+    assert check(model).precision == np.finfo(dtype).eps
+
+
 def test_a_source_that_only_returns_nan_is_rejected():
     with pytest.raises(ValueError, match="NaN on every input"):
         check(model_of(lambda x: x, lambda x: x * np.nan, 3))

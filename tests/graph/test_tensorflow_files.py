@@ -173,3 +173,8 @@ def test_truncated_files_get_one_line(file, share, tmp_path, shared):
     (tmp_path / file).write_bytes(content[: int(share * len(content))])
     with pytest.raises(ValueError, match=r"\A.*not a readable.*\Z"):
         open_source(tmp_path / Path(file).parts[0])
+
+
+def test_bfloat16_inside_sets_the_precision():
+    function = traced(lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32), (None, 2))
+    assert load(open_source(function)).precision == 2**-7

@@ -26,6 +26,11 @@ class FlatGraph:
         self._inline(definition.node, "")
         require_allowed({node.op: name for name, node in self._nodes.items()}, TENSORFLOW)
 
+    @property
+    def uses_bfloat16(self) -> bool:
+        types = {value.type for node in self._nodes.values() for value in node.attr.values()}
+        return tf.bfloat16.as_datatype_enum in types
+
     def _inline(self, nodes: Sequence[Any], scope: str) -> None:
         for node in nodes:
             name = scope + node.name

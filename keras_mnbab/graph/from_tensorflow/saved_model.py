@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from keras_mnbab.graph.from_tensorflow.convert import to_onnx
 from keras_mnbab.graph.from_tensorflow.freeze import FlatGraph, captured_values
 from keras_mnbab.graph.model import Model
 from keras_mnbab.graph.refusals import one_line
+
+_BFLOAT16_EPSILON = 2.0**-7
 
 
 class ModuleSource:
@@ -39,7 +42,9 @@ class ModuleSource:
         structure = self._function.structured_outputs
         named = isinstance(structure, Mapping) and len(structure) == len(outputs)
         names = sorted(structure) if named else [f"output_{i}" for i in range(len(outputs))]
-        return build_model(proto, self._inputs, shapes, names, lambda: self._run)
+        model = build_model(proto, self._inputs, shapes, names, lambda: self._run)
+        # tf2onnx writes float16 for bfloat16, which is eight times coarser.
+        return replace(model, precision=_BFLOAT16_EPSILON) if self._graph.uses_bfloat16 else model
 
     def version(self) -> object:
         return [hashlib.sha256(value.tobytes()).digest() for value in captured_values(self._function)]
