@@ -208,7 +208,7 @@ def test_ctrl_c_saves_the_finished_samples(run, monkeypatch):
 
 
 def test_an_answer_survives_an_output_folder_that_vanishes(run, monkeypatch, tmp_path):
-    def decide(self, query, timeout, spent):
+    def decide(self, query, timeout, spent, proof):
         Path("folder").rmdir()
         return Result(Status.VERIFIED)
 

@@ -125,7 +125,7 @@ def test_a_union_of_boxes_is_searched_box_by_box(mirror, two_boxes):
 def test_a_hard_box_leaves_time_for_the_next_and_then_gets_the_rest(mirror, two_boxes, monkeypatch):
     deadlines = []
 
-    def decide(self, query, timeout, spent):
+    def decide(self, query, timeout, spent, proof):
         deadlines.append(timeout)
         if query.lower[0] < 0:
             return Result(Status.UNKNOWN, lower_bound=-1, subproblems=5, seconds=timeout, reason="timed out")
@@ -138,7 +138,7 @@ def test_a_hard_box_leaves_time_for_the_next_and_then_gets_the_rest(mirror, two_
 
 
 def test_the_history_of_a_union_bounds_the_whole_property(mirror, two_boxes, monkeypatch):
-    def decide(self, query, timeout, spent):
+    def decide(self, query, timeout, spent, proof):
         now = (1, 1, 5) if query.lower[0] < 0 else (2, 2, 3)
         return Result(Status.VERIFIED, None, *now[1:], seconds=now[0], history=(now,))
 

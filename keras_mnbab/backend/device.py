@@ -88,6 +88,10 @@ class Device:
     def put(self, record: T) -> T:
         return record
 
+    def put_rough(self, matrix: np.ndarray) -> Array:
+        """The left factor of products that only a search needs, in whichever dtype is quickest."""
+        return self.put(matrix.astype(np.float32))
+
     def get(self, record: T) -> T:
         """The record with NumPy arrays."""
         return map_arrays(np.asarray, record)

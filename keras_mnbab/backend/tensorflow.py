@@ -1,8 +1,12 @@
 """TensorFlow as a device: `tf.function` with free shapes, on a GPU where there is one."""
 
+import os
+import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from keras_mnbab.backend.device import Array, CompilingDevice, Ops
@@ -36,7 +40,7 @@ class TensorFlowOps(Ops):
         return tf.reduce_sum(x, 0, keepdims=True)
 
     def matmul(self, a: Array, b: Array, transposed: bool = False) -> Array:
-        return tf.matmul(a, b, transpose_a=transposed)
+        return tf.cast(tf.matmul(a, tf.cast(b, a.dtype), transpose_a=transposed), b.dtype)
 
     def split(self, x: Array, sizes: Sequence[Array]) -> list[Array]:
         return tf.split(x, tf.stack(sizes), num=len(sizes))
@@ -65,9 +69,13 @@ class TensorFlowDevice(CompilingDevice):
     def __init__(self) -> None:
         super().__init__()
         self.is_cpu = not tf.config.list_logical_devices("GPU")
+        self._rough = tf.bfloat16 if self.is_cpu and _has_quick_bfloat16() else tf.float32
 
     def put(self, record: T) -> T:
         return map_arrays(lambda x: x if isinstance(x, tf.Tensor) else tf.constant(x), record)
+
+    def put_rough(self, matrix: np.ndarray) -> Array:
+        return tf.cast(super().put_rough(matrix), self._rough)
 
     def _signature(self, array: Array) -> Any:
         return array.dtype, array.ndim
@@ -81,3 +89,10 @@ class TensorFlowDevice(CompilingDevice):
 
     def _is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+def _has_quick_bfloat16() -> bool:
+    """It doubles the speed of products, given the instructions and oneDNN, which is on by default in Linux."""
+    if sys.platform != "linux" or os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1").lower() in ("0", "false"):
+        return False
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()

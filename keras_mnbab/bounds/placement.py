@@ -118,5 +118,5 @@ def _strip_width(system: System, inputs: int, device: Device) -> int:
     lengths = np.minimum(np.diff(system.rows.indptr), system.inputs)
     if not inputs or lengths.mean() > 0.6 * system.inputs:
         return max(inputs, 1)
-    wanted = device.rounded(int(np.clip(2 * np.median(lengths), 32, 192)))
+    wanted = device.rounded(int(np.clip(2 * np.median(lengths), 32, 256)))
     return -(-inputs // -(-inputs // wanted))

@@ -12,7 +12,7 @@ from keras_mnbab.bounds.solver import Solver
 from keras_mnbab.bounds.statement import goals_of
 from keras_mnbab.bounds.system import Forms, System
 
-RATE = 0.4
+RATE = 0.9
 
 
 def least(

@@ -9,7 +9,7 @@ import numpy as np
 from keras_mnbab.backend import HOST, Budget, Device, accelerator, in_lanes, lanes, map_arrays, side_by_side, take
 from keras_mnbab.backend.records import T
 from keras_mnbab.bounds.ascent import Effort, ascend
-from keras_mnbab.bounds.backsubstitution import Duals, Matrices, Point, Problem
+from keras_mnbab.bounds.backsubstitution import Duals, Generators, Matrices, Point, Problem
 from keras_mnbab.bounds.evidence import duals_of, evaluate, evidence_of, margins_of
 from keras_mnbab.bounds.matrices import single
 from keras_mnbab.bounds.placement import Placement
@@ -41,7 +41,7 @@ class Solver:
         self.work = sum(matrix.values.size for matrix in (matrices.signed.a, *matrices.signed.m))
         self.chunk = _chunk(system, self.work, budget, self._device)
         self._exact = self._device.exact.put(matrices)
-        self._rough = None if checks else self._device.put(single(matrices))
+        self._rough = None if checks else _rough(matrices, self._device)
         self._carry(Constraints())
 
     def constrained(self, constraints: Constraints) -> Self:
@@ -140,6 +140,14 @@ class Solver:
         return np.where(np.isfinite(bound), bound, -np.inf)[0, :count], w[: self.system.inputs, :count]
 
 
+def _rough(matrices: Matrices, device: Device) -> Matrices:
+    def put(generators: Generators) -> Generators:
+        a, *m = (matrix._replace(values=device.put_rough(matrix.values)) for matrix in (generators.a, *generators.m))
+        return Generators(a, tuple(m))
+
+    return device.put(Matrices(put(matrices.signed), matrices.unsigned and put(matrices.unsigned), *single(matrices[2:])))
+
+
 def _some(question: Question, duals: Duals, columns: slice) -> Question:
     some = map_arrays(lambda x: x if x.shape[-1] == 1 else x[:, columns], question)
     return some if duals.weights is None else some._replace(goals=question.goals)
@@ -148,5 +156,5 @@ def _some(question: Question, duals: Duals, columns: slice) -> Question:
 def _chunk(system: System, work: int, budget: Budget, device: Device) -> int:
     """Problems to a call: enough for fast matrix products, few enough to stay in cache, and soon over."""
     scale = 1 if device.is_cpu else 32
-    cached = scale * np.clip(2**19 // (system.width + 4 * system.size + 1), 32, 1024)
+    cached = scale * np.clip(2**20 // (system.width + 4 * system.size + 1), 32, 1024)
     return int(max(2, min(cached, scale * 2**29 / (work + 1), budget.part / (800 * system.width + 1))))

@@ -21,13 +21,13 @@ from keras_mnbab.search.steps import Condensing, Rows
 from keras_mnbab.search.subproblems import Prover, Subproblems
 from keras_mnbab.search.tree import Tree
 
-REFINING_STEPS = 3
-COVER = 0.85
+REFINING_STEPS = 2
+COVER = 0.88
 ROW_STEPS = 8
 NEAR = 3
 FAR = 1
-DEEP_COVER = 0.97
-REFINING_WORK = 2**34
+DEEP_COVER = 0.995
+REFINING_WORK = 2**33
 """A problem that looks hard gets its neurons bounded again, with as many steps as this many multiply-adds buy."""
 
 
@@ -60,7 +60,7 @@ class NeuronSearch:
         if (FAR * inquiry.lower + inquiry.upper < 0)[inquiry.open].any():  # farther from a proof than from failing
             self._attack()
             work = self.roots.solver.work * self.roots.solver.system.size
-            self.bound(int(np.clip(REFINING_WORK // (work + 1), 10, 40)), DEEP_COVER)
+            self.bound(int(np.clip(REFINING_WORK // (work + 1), 6, 40)), DEEP_COVER)
         for case in inquiry.open:
             if not inquiry.settled[case]:
                 self.prove(case)

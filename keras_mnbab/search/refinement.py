@@ -15,9 +15,8 @@ from keras_mnbab.graph.nodes import with_data
 from keras_mnbab.search.steps import Refinement
 
 GROUP = 64
-SHRINKAGE = 0.2
+SHRINKAGE = 0.4
 """About the share of its range that optimising takes off one side of a neuron."""
-INDIRECT = 1.0
 
 
 def influence(network: Network, system: System, goals: Goals, weights: np.ndarray) -> np.ndarray:
@@ -28,7 +27,7 @@ def influence(network: Network, system: System, goals: Goals, weights: np.ndarra
     on_eta = np.abs(goals.coefficients[system.inputs :]) @ weights
     for block, span in zip(system.blocks[::-1], system.spans[::-1], strict=True):
         sizes = with_data(block.rows, np.abs(block.rows.data))
-        on_eta += INDIRECT * (on_eta[span] @ sizes)[system.inputs : system.width]
+        on_eta += (on_eta[span] @ sizes)[system.inputs : system.width]
     found = np.zeros(sum(network.widths))
     found[system.neurons.places[:, 0].astype(int)] = on_eta
     return found
