@@ -70,6 +70,9 @@ def calls(model: Any, x: np.ndarray, y: np.ndarray, epsilon: float) -> Iterator[
     floor = np.mean(np.sort(verifier.predict(x[0]))[-2:])
     yield "`Verifier(model)`", lambda: keras_mnbab.Verifier(model)
     yield "`verify`", lambda: verifier.verify(x[0], y[0], epsilon, timeout=TIMEOUT).status
+    certificate = verifier.verify(x[0], y[0], epsilon, timeout=TIMEOUT, certificate=True).certificate
+    if certificate:
+        yield "`check`", lambda: verifier.check(certificate)
     yield "`prove`", lambda: verifier.prove(*box, lambda out: out[y[0]] > floor, TIMEOUT).status
     yield "`output_bounds`", lambda: verifier.output_bounds(*box)
     yield "`radius`", lambda: _bracket(verifier.radius(x[0], y[0], timeout=TIMEOUT, progress=False))

@@ -119,6 +119,8 @@ def bracket(
         if epsilon is not None:
             result = decide(epsilon, min(allowance, clock.left))
             radius, undecided[epsilon] = narrowed(radius, x, epsilon, result), result.reason
+            if result.reason == TIMED_OUT and not radius.lower:  # on a large model, even an easy radius takes longer
+                allowance *= 2
             advance()
         elif TIMED_OUT in undecided.values():
             undecided = {epsilon: why for epsilon, why in undecided.items() if why != TIMED_OUT}

@@ -20,7 +20,8 @@ def beside_the_saved_models(repository, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/large-runs.md", "docs/training.md", "docs/plots.md"]
+    "page",
+    ["README.md", "docs/api.md", "docs/certificates.md", "docs/large-runs.md", "docs/training.md", "docs/plots.md"],
 )
 def test_python_examples_pass_their_own_assertions(repository, page):
     code = "\n".join(blocks(repository / page, "python"))
@@ -28,7 +29,7 @@ def test_python_examples_pass_their_own_assertions(repository, page):
     exec(compile(code, page, "exec"), {})
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/command-line.md", "docs/certificates.md"])
 def test_shell_examples_finish(repository, page):
     commands = re.findall(r"keras-mnbab (.*)", "".join(blocks(repository / page, "sh")))
     assert commands

@@ -106,6 +106,19 @@ def test_hard_radii_get_more_time_only_after_the_easy_ones():
     assert allowances[1:] == sorted(allowances[1:])
 
 
+def test_a_model_on_which_every_proof_is_slow_soon_gets_more_time():
+    asked = []
+
+    def decide(epsilon, timeout):
+        asked.append(epsilon)
+        return (
+            Result(Status.UNKNOWN, reason=TIMED_OUT) if 1e-6 < epsilon < 0.3 and timeout < 3 else answer(epsilon, 0.3)
+        )
+
+    assert bracket(decide, np.zeros(1), math.inf, 0.01, Clock(), lambda: None).lower > 0.29
+    assert min(asked[1:]) > 0.01
+
+
 @pytest.mark.parametrize(("low", "high"), [(0.2, 0.4), (0.005, 0.4), (-1, 0.4), (0.2, math.inf), (-1, math.inf)])
 def test_radii_that_no_time_decides_stay_inside_the_bracket(low, high):
     def decide(epsilon, _):

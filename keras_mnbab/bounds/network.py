@@ -126,8 +126,16 @@ def _fold(node: Affine, forms: list[_Form]) -> _Form:
     return _Form(matrices, (bias, bias_size), terms)
 
 
+def _finest(sizes: np.ndarray) -> float:
+    """The least that is not zero, or 1."""
+    return float(sizes.min(initial=1) or sizes.min(where=sizes > 0, initial=1))
+
+
 def _worth_folding(matrix: csr_array, form: _Form) -> bool:
-    """Whether the product has about as few entries as its factors."""
+    """Whether the product has about as few entries as its factors, and none that could underflow."""
+    finest = min(map(_finest, (form.bias[1], *(unsigned.data for _, unsigned in form.matrices.values()))))
+    if finest < 1 and finest * _finest(np.abs(matrix.data)) < 2.0**-900:
+        return False
     lengths = sum((np.diff(unsigned.indptr) for _, unsigned in form.matrices.values()), np.zeros(matrix.shape[1], int))
     return bool(np.bincount(matrix.indices, minlength=len(lengths)) @ lengths <= 2 * (matrix.nnz + lengths.sum()))
 

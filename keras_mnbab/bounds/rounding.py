@@ -1,4 +1,4 @@
-"""Two allowances for rounding: for our own float64 arithmetic, and for the model's."""
+"""Two allowances for rounding: for our own float64 arithmetic, and for the model's. docs/rounding.md has both."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,8 @@ from keras_mnbab.graph.smooth import SMOOTH
 
 EPSILON = float(np.finfo(np.float64).eps)
 NOISE_FACTOR = 2.0
+LEAST_NOISE = 2.0**-400
+"""Far above what our own float64 can lose by underflow, and large enough to square."""
 _RANGES = {2.0**-10: (2.0**-24, 65504.0), 2.0**-23: (2.0**-126, 3.38e38), 2.0**-52: (2.0**-1022, np.inf)}
 """By machine epsilon. bfloat16 has the range of float32, whose subnormal numbers runtimes often flush to zero."""
 
@@ -37,7 +39,7 @@ def model_noise(network: Network, box: Interval, layers: Sequence[Interval]) -> 
     for layer, (lo, hi) in zip(network.layers, layers, strict=True):
         magnitude = layer.magnitude(magnitudes)
         own = np.where(magnitude > largest, np.inf, network.precision * magnitude + smallest * (magnitude > 0))
-        variance = layer.squares.times(NUMPY, layer.read(variances)) + own**2
+        variance = layer.squares.times(NUMPY, layer.read(variances)) + (own + LEAST_NOISE) ** 2
         noise = NOISE_FACTOR * np.sqrt(variance)
         low, high = image(layer.function, lo, hi)
         magnitudes.append(np.maximum(-low, high))

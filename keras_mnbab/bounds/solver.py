@@ -18,6 +18,8 @@ from keras_mnbab.bounds.system import Constraints, System
 
 SMALL = 150_000
 """Systems with fewer entries than this are quickest in NumPy, and need no tracing."""
+PACE = 1e10
+"""About how many entries of the matrices a core can take through one step for one problem, in a second."""
 
 
 class Answer(NamedTuple):
@@ -81,6 +83,9 @@ class Solver:
     def solve(self, question: Question, duals: Duals, steps: int, rate: float) -> Answer:
         """Improve `duals` for so many steps, and evaluate them."""
         at_root = all(map(np.array_equal, question[1:3], (self.system.neurons.lo, self.system.neurons.hi)))
+        if self._device.is_cpu:  # a call cannot be interrupted, so it must not run far past the deadline
+            each = self.work * (min(duals.below.shape[1], self.chunk) + 24) / PACE
+            steps = int(np.clip((self.budget.left + 0.2) / (each + 1e-9), 1, steps))
         effort = Effort(*map(np.float32, (steps, rate, 0.2 if at_root else 1)))  # without splits, every beta is small
 
         def chunk(columns: slice) -> Answer:
@@ -145,7 +150,9 @@ def _rough(matrices: Matrices, device: Device) -> Matrices:
         a, *m = (matrix._replace(values=device.put_rough(matrix.values)) for matrix in (generators.a, *generators.m))
         return Generators(a, tuple(m))
 
-    return device.put(Matrices(put(matrices.signed), matrices.unsigned and put(matrices.unsigned), *single(matrices[2:])))
+    return device.put(
+        Matrices(put(matrices.signed), matrices.unsigned and put(matrices.unsigned), *single(matrices[2:]))
+    )
 
 
 def _some(question: Question, duals: Duals, columns: slice) -> Question:

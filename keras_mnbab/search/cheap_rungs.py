@@ -1,6 +1,6 @@
 """What is tried first, for many inquiries on one network at once: DeepPoly, and the attack."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from keras_mnbab.backend import Budget, side_by_side, take
 from keras_mnbab.bounds.deeppoly import DeepPoly
 from keras_mnbab.bounds.network import Network
+from keras_mnbab.bounds.relaxations import Interval
 from keras_mnbab.bounds.rounding import model_noise
 from keras_mnbab.search.attack import Attack
 from keras_mnbab.search.inquiry import Falsified, Inquiry
@@ -37,36 +38,55 @@ def bound_all(inquiries: Sequence[Inquiry], substitute: bool, budget: Budget) ->
         inquiry.bound_rows(least[: len(inquiry.rows), i] + inquiry.offsets[:, 0], noise[:, i, None])
 
 
-def sample(inquiry: Inquiry, count: int, rng: np.random.Generator) -> None:
-    """Offer random points. Each coordinate is at an end of its range half the time, since extremes often are."""
-    lower, upper = inquiry.box
-    inquiry.offer(lower + (upper - lower) * np.clip(rng.uniform(-0.5, 1.5, (len(lower), count)), 0, 1))
-
-
 def attack_all(
     inquiries: Sequence[Inquiry], attack: Attack, starts: int, steps: int, rng: np.random.Generator, budget: Budget
 ) -> None:
     """Descend from so many random points for each open case that is nearest to failing."""
-    aims, width = [], max(inquiry.members.shape[1] for inquiry in inquiries)
-    for inquiry in inquiries:
-        cases = inquiry.open
-        cases = cases[np.argsort(inquiry.upper[cases], kind="stable")[:RIVALS]]
-        members = inquiry.members[np.repeat(cases, starts)][:, np.arange(width) % inquiry.members.shape[1]]
-        box = tuple(np.repeat(side, len(members), axis=1) for side in inquiry.box)
-        aims.append((box, inquiry.rows[members].T, inquiry.offsets[members, 0].T))
+    width = max(inquiry.members.shape[1] for inquiry in inquiries)
+    aims = [_aim(inquiry, np.repeat(_rivals(inquiry), starts), width) for inquiry in inquiries]
     (lower, upper), rows, offsets = side_by_side(aims)
     x = lower + (upper - lower) * rng.random(lower.shape)
     if starts > 1:
         x = attack.scatter(x, (lower, upper), rng)
-    ends = np.cumsum([aim[2].shape[1] for aim in aims])
+    edges = np.cumsum([0, *(aim[2].shape[1] for aim in aims)])
     path = attack.descend(x, (lower, upper), rows, offsets, np.geomspace(0.5, 0.2 / steps, steps))
-    x, first = next(path)
-    for step in range(steps):
-        x, least = next(path)
-        # Each inquiry's nearest margin, in units of what the descent has gained. Far from 0 on either side, it is done.
-        nearest = np.minimum.reduceat(least / (first - least), np.r_[0, ends[:-1]])
-        if budget.left <= 0 or ((nearest < -0.02) | ((nearest > 0.3) & (step >= steps // 4) & (starts == 1))).all():
-            break
-    for inquiry, points in zip(inquiries, np.split(x, ends[:-1], axis=1), strict=True):
+    x = _until_done(path, edges, steps // 4 if starts == 1 else steps, budget)
+    for inquiry, points in zip(inquiries, np.split(x, edges[1:-1], axis=1), strict=True):
         with suppress(Falsified):
             inquiry.offer(points)
+
+
+def attack_from_samples(inquiry: Inquiry, attack: Attack, rng: np.random.Generator, budget: Budget) -> None:
+    """For few inputs: descend in short strides from the best of many random points.
+
+    Each coordinate is at an end of its range half the time, since extremes often are.
+    """
+    (lower, upper), count = inquiry.box, int(np.clip(2**27 // inquiry.network.work, 32, 8192))
+    points = lower + (upper - lower) * np.clip(rng.uniform(-0.5, 1.5, (len(lower), count)), 0, 1)
+    margins, cases = inquiry.margins(inquiry.network(points)), _rivals(inquiry)
+    best = np.argsort(margins[cases], axis=1)[:, : int(np.clip(count // 2 // len(cases), 2, 32))]
+    aim = _aim(inquiry, np.repeat(cases, best.shape[1]), inquiry.members.shape[1])
+    path = attack.descend(points[:, best.ravel()], *aim, np.geomspace(1e-2, 1e-4, 40))
+    inquiry.offer(_until_done(path, np.array([0, best.size]), 40, budget))
+
+
+def _rivals(inquiry: Inquiry) -> np.ndarray:
+    return inquiry.open[np.argsort(inquiry.upper[inquiry.open], kind="stable")[:RIVALS]]
+
+
+def _aim(inquiry: Inquiry, cases: np.ndarray, width: int) -> tuple[Interval, np.ndarray, np.ndarray]:
+    """A column for each case: its box, and its rows and offsets, repeated up to `width`."""
+    members = inquiry.members[cases][:, np.arange(width) % inquiry.members.shape[1]]
+    return take(inquiry.box, np.zeros(len(cases), int)), inquiry.rows[members].T, inquiry.offsets[members, 0].T
+
+
+def _until_done(
+    path: Iterator[tuple[np.ndarray, np.ndarray]], edges: np.ndarray, patience: int, budget: Budget
+) -> np.ndarray:
+    """The best points, once each inquiry's columns have clearly failed or, after `patience` steps, clearly cannot."""
+    x, first = next(path)
+    for step, (x, least) in enumerate(path):  # noqa: B007
+        nearest = np.minimum.reduceat(least / (first - least), edges[:-1])  # in units of what the descent has gained
+        if budget.left <= 0 or ((nearest < -0.02) | ((nearest > 0.3) & (step >= patience))).all():
+            break
+    return x

@@ -13,7 +13,7 @@ from keras_mnbab.graph.model import Model
 from keras_mnbab.query import Query
 from keras_mnbab.results import DEFAULT_TIMEOUT, TIMED_OUT, Result
 from keras_mnbab.search.attack import Attack
-from keras_mnbab.search.cheap_rungs import attack_all, bound_all, is_light, sample
+from keras_mnbab.search.cheap_rungs import attack_all, attack_from_samples, bound_all, is_light
 from keras_mnbab.search.extremes import Extremes
 from keras_mnbab.search.input_search import InputSearch, has_few_inputs
 from keras_mnbab.search.inquiry import Falsified, Inquiry
@@ -94,9 +94,14 @@ class Engine:
         for verdict in verdicts:
             with suppress(Falsified):
                 verdict.offer(verdict.start)
-        bound_all([verdict for verdict in verdicts if len(verdict.open)], is_light(verdicts[0].network), budget)
-        if self.options.attack and (left := [verdict for verdict in verdicts if len(verdict.open)]):
-            attack_all(left, self._attack(left[0].network), 1, 10, np.random.default_rng(self.options.seed), budget)
+        network, rng = verdicts[0].network, np.random.default_rng(self.options.seed)
+        rungs = [partial(bound_all, substitute=is_light(network), budget=budget)]
+        if self.options.attack:
+            attack = partial(attack_all, attack=self._attack(network), starts=1, steps=10, rng=rng, budget=budget)
+            rungs.insert(0 if is_light(network) and sum(network.widths[2:]) > 512 else 1, attack)  # the cheaper first
+        for rung in rungs:
+            if left := [verdict for verdict in verdicts if len(verdict.open)]:
+                rung(left)
 
     @computing()
     def _finish(self, verdict: Verdict, budget: Budget) -> Result:
@@ -139,6 +144,7 @@ class Engine:
             return
         rng, network = np.random.default_rng([self.options.seed, 1]), inquiry.network
         if has_few_inputs(inquiry):
-            sample(inquiry, int(np.clip(2**27 // network.work, 16, 8192)), rng)
-        starts = int(np.clip(2**26 // network.work // len(inquiry.open), 2, 32))
-        attack_all([inquiry], self._attack(network), starts, 40, rng, budget)
+            attack_from_samples(inquiry, self._attack(network), rng, budget)
+        else:
+            starts = int(np.clip(2**26 // network.work // len(inquiry.open), 2, 32))
+            attack_all([inquiry], self._attack(network), starts, 40, rng, budget)

@@ -22,11 +22,8 @@ from keras_mnbab.search.subproblems import Prover, Subproblems
 from keras_mnbab.search.tree import Tree
 
 REFINING_STEPS = 2
-COVER = 0.88
-ROW_STEPS = 8
-NEAR = 3
-FAR = 1
-DEEP_COVER = 0.995
+COVER, DEEP_COVER = 0.88, 0.995
+"""The share of what refining could gain that its first pass goes for, and its second."""
 REFINING_WORK = 2**33
 """A problem that looks hard gets its neurons bounded again, with as many steps as this many multiply-adds buy."""
 
@@ -51,13 +48,13 @@ class NeuronSearch:
     def search(self) -> None:
         inquiry = self.inquiry
         self.bound(None)
-        if (NEAR * inquiry.lower + inquiry.upper > 0)[inquiry.open].all():  # so near that a little more may do
+        if (3 * inquiry.lower + inquiry.upper > 0)[inquiry.open].all():  # so near that a little more may do
             for case in inquiry.open:
                 self._root(case, steps=4)
                 if not inquiry.settled[case]:
                     break
         self.bound(REFINING_STEPS, COVER)
-        if (FAR * inquiry.lower + inquiry.upper < 0)[inquiry.open].any():  # farther from a proof than from failing
+        if (inquiry.lower + inquiry.upper < 0)[inquiry.open].any():  # farther from a proof than from failing
             self._attack()
             work = self.roots.solver.work * self.roots.solver.system.size
             self.bound(int(np.clip(REFINING_WORK // (work + 1), 6, 40)), DEEP_COVER)
@@ -76,7 +73,7 @@ class NeuronSearch:
         if not len(rows := inquiry.open_rows):
             return
         solver, own = Solver(condensed.system, cuts, self.budget), RowGoals(inquiry, condensed, rows, self.budget)
-        answer = solver.solve(solver.ask(own.goals), solver.first_duals(len(rows)), steps=ROW_STEPS, rate=0.3)
+        answer = solver.solve(solver.ask(own.goals), solver.first_duals(len(rows)), steps=6, rate=0.3)
         inquiry.record(Rows(rows, answer.evidence))
         bounds = own.report(answer.bound)
         self.roots = Roots(condensed, solver, rows, bounds, own.goals, answer.duals)

@@ -18,7 +18,7 @@ from keras_mnbab.search.branching import ActiveConstraintScore, pressure
 from keras_mnbab.search.steps import Constraining, Octahedra
 from keras_mnbab.search.subproblems import Prover, Subproblems
 
-STEPS = 4
+STEPS = 2
 """For each face of an octahedron."""
 ROWS = 3
 """The most rows that one group adds in a round."""

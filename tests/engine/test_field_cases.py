@@ -114,8 +114,22 @@ def test_overflow_and_underflow_in_the_model_are_never_verified():
         assert status != "verified"
 
 
+@pytest.mark.parametrize("function", ["relu", None])
+def test_underflow_in_our_own_float64_is_never_verified(function):
+    scales = [1e-200, 1e-200, 1e200, 1e200]  # exactly, the identity; in float64, zero
+    stack = [keras.layers.Dense(1, function, use_bias=False, dtype="float64") for _ in scales]
+    model = keras.Sequential([keras.Input((1,), dtype="float64"), *stack])
+    model.set_weights([np.full((1, 1), scale) for scale in scales])
+    try:
+        status = Verifier(model).prove([1], [2], lambda y: y[0] < 0.5, timeout=5).status
+    except ValueError:
+        status = "refused"
+    assert status != "verified"
+
+
 def test_a_box_past_the_range_of_float32_is_never_verified(identity):
-    assert identity.prove([-1e300], [1e300], lambda y: y[0] < 1e305, timeout=5).status == "unknown"
+    result = identity.prove([-1e300], [1e300], lambda y: y[0] < 1e305, timeout=5)
+    assert result.status == "unknown" and "range" in result.reason
 
 
 def test_probabilities_are_the_real_outputs():
