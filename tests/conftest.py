@@ -31,6 +31,11 @@ def pytest_runtest_call():
         raise
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def repository():
     return Path(__file__).resolve().parents[1]

@@ -2,7 +2,8 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ Array = Any
 
 
 class Ops:
-    """Every operation keeps its operands' dtype. `split`, `concat`, `take` and `total` act on the first axis."""
+    """Arithmetic keeps its operands' dtype. `split`, `concat`, `take`, `total` and `argmax` act on the first axis."""
 
     abs: Any = staticmethod(np.abs)
     clip: Any = staticmethod(np.clip)
@@ -24,10 +25,18 @@ class Ops:
     maximum: Any = staticmethod(np.maximum)
     minimum: Any = staticmethod(np.minimum)
     reshape: Any = staticmethod(np.reshape)
+    round: Any = staticmethod(np.rint)
     shape: Any = staticmethod(np.shape)
     sign: Any = staticmethod(np.sign)
+    transpose: Any = staticmethod(np.transpose)
     where: Any = staticmethod(np.where)
     zeros_like: Any = staticmethod(np.zeros_like)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x.astype(dtype, copy=False)
+
+    def argmax(self, x: Array) -> Array:
+        return x.argmax(0)
 
     def relu(self, x: Array) -> Array:
         return np.maximum(x, 0)
@@ -96,6 +105,11 @@ class Device:
         """The record with NumPy arrays."""
         return map_arrays(np.asarray, record)
 
+    def overwrite(self, array: Array, rows: np.ndarray, values: Array) -> Array:
+        """`array[rows] = values`, in place. Only the array that is returned may be used afterwards."""
+        array[rows] = values
+        return array
+
     def run(self, function: Callable[..., T], *records: Any) -> T:
         return function(self.xp, *records)
 
@@ -107,8 +121,13 @@ class CompilingDevice(Device, ABC):
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._lock = threading.Lock()
 
+    def get(self, record: T) -> T:
+        with self._watching_memory():
+            return super().get(record)
+
     def run(self, function: Callable[..., T], *records: Any) -> T:
-        try:
+        """It may return before the work is done."""
+        with self._watching_memory():
             records = self.put(records)
             key = function, map_arrays(self._signature, records)
             if key not in self._compiled:
@@ -116,6 +135,11 @@ class CompilingDevice(Device, ABC):
                     if key not in self._compiled:
                         self._compiled[key] = self._compile(function, records)
             return self._compiled[key](*arrays_of(records))
+
+    @contextmanager
+    def _watching_memory(self) -> Iterator[None]:
+        try:
+            yield
         except Exception as error:
             if self._is_out_of_memory(error):
                 raise MemoryError(str(error)) from error

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,15 @@ class JaxOps(Ops):
     maximum = staticmethod(jnp.maximum)
     minimum = staticmethod(jnp.minimum)
     reshape = staticmethod(jnp.reshape)
+    round = staticmethod(jnp.rint)
     shape = staticmethod(jnp.shape)
     sign = staticmethod(jnp.sign)
+    transpose = staticmethod(jnp.transpose)
     where = staticmethod(jnp.where)
     zeros_like = staticmethod(jnp.zeros_like)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return x.astype(dtype)
 
     def relu(self, x: Array) -> Array:
         return jnp.maximum(x, 0)
@@ -70,7 +76,11 @@ class JaxDevice(CompilingDevice):
 
     def put(self, record: T) -> T:
         with jax.enable_x64(True):
-            return map_arrays(lambda x: x if _is_size(x) else jax.device_put(x), record)
+            return map_arrays(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, record)
+
+    def overwrite(self, array: Array, rows: np.ndarray, values: Array) -> Array:
+        with jax.enable_x64(True):
+            return _overwrite(array, rows, values)
 
     def _signature(self, array: Array) -> Any:
         return int(array) if _is_size(array) else (array.dtype, array.shape)
@@ -83,12 +93,17 @@ class JaxDevice(CompilingDevice):
 
         def run(*arrays: Array) -> T:
             with jax.enable_x64(True):
-                return jax.block_until_ready(compiled(*(x for x in arrays if not _is_size(x))))
+                return compiled(*(x for x in arrays if not _is_size(x)))
 
         return run
 
     def _is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+
+
+@partial(jax.jit, donate_argnums=0)
+def _overwrite(array: Array, rows: Array, values: Array) -> Array:
+    return array.at[rows].set(values)
 
 
 def _is_size(x: Array) -> bool:

@@ -19,10 +19,18 @@ class TensorFlowOps(Ops):
     maximum = staticmethod(tf.maximum)
     minimum = staticmethod(tf.minimum)
     reshape = staticmethod(tf.reshape)
+    round = staticmethod(tf.math.rint)
     shape = staticmethod(tf.shape)
     sign = staticmethod(tf.sign)
+    transpose = staticmethod(tf.transpose)
     where = staticmethod(tf.where)
     zeros_like = staticmethod(tf.zeros_like)
+
+    def cast(self, x: Array, dtype: str) -> Array:
+        return tf.cast(x, dtype)
+
+    def argmax(self, x: Array) -> Array:
+        return tf.argmax(x, 0)
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
         return tf.maximum(tf.minimum(x, high), low)
@@ -53,11 +61,12 @@ class TensorFlowOps(Ops):
 
     def loop(self, body: Callable[[Array, T], T], steps: Array, state: T) -> T:
         def step(i: Array, arrays: list[Array]) -> tuple[Array, list[Array]]:
-            return i + 1, arrays_of(body(i, filled(state, arrays)))
+            return i + 1, arrays_of(body(tf.cast(i, tf.float32), filled(state, arrays)))
 
         start = arrays_of(state)
         free = [tf.TensorShape([]), [tf.TensorShape([None] * array.ndim) for array in start]]
-        _, end = tf.while_loop(lambda i, _: i < steps, step, [0.0, start], shape_invariants=free, parallel_iterations=1)
+        count = tf.cast(steps, tf.int32)  # an int32 stays on the host, so the loop never waits for a GPU
+        _, end = tf.while_loop(lambda i, _: i < count, step, [0, start], shape_invariants=free, parallel_iterations=1)
         return filled(state, end)
 
 
@@ -76,6 +85,9 @@ class TensorFlowDevice(CompilingDevice):
 
     def put_rough(self, matrix: np.ndarray) -> Array:
         return tf.cast(super().put_rough(matrix), self._rough)
+
+    def overwrite(self, array: Array, rows: np.ndarray, values: Array) -> Array:
+        return tf.raw_ops.InplaceUpdate(x=array, i=rows, v=values) if array.shape[1] else array
 
     def _signature(self, array: Array) -> Any:
         return array.dtype, array.ndim

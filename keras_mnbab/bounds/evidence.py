@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_mnbab.backend import Array, Ops, map_arrays
+from keras_mnbab.backend import NUMPY, Array, Ops, map_arrays
 from keras_mnbab.bounds.backsubstitution import TINY, Duals, Matrices, Problem, backward
 from keras_mnbab.bounds.rounding import share
 from keras_mnbab.bounds.system import Constraints, System
@@ -35,15 +35,15 @@ def margins_of(system: System, constraints: Constraints) -> Margins:
     return Margins(rounding, np.float64(2 * TINY * (system.inputs + 1)), rounding + neurons.error, on_mu, on_gamma)
 
 
-def evidence_of(duals: Duals) -> Duals:
-    return Duals(*map_arrays(lambda x: np.rint(GRID * x).astype(np.int8), duals[:4]), *duals[4:])
+def evidence_of(duals: Duals, xp: Ops = NUMPY) -> Duals:
+    return Duals(*map_arrays(lambda x: xp.cast(xp.round(GRID * x), "int8"), duals[:4]), *duals[4:])
 
 
-def duals_of(evidence: Duals) -> Duals:
-    """In float64 and within their ranges, whatever the evidence holds. NaN stays, and proves nothing."""
+def duals_of(evidence: Duals, xp: Ops = NUMPY) -> Duals:
+    """In float64 and within their ranges, whatever the evidence holds. NaN proves nothing."""
 
-    def decoded(x: np.ndarray, least: float, most: float) -> np.ndarray:
-        return np.clip(x / GRID if x.dtype == np.int8 else x.astype(np.float64), least, most)
+    def decoded(x: Array, least: float, most: float) -> Array:
+        return xp.clip(xp.cast(x, "float64") / (GRID if x.dtype == "int8" else 1), least, most)
 
     return map_arrays(decoded, evidence, LEAST, MOST)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 from scipy.sparse import csr_array
 
-from keras_mnbab.backend import Array, Ops, map_arrays
+from keras_mnbab.backend import NUMPY, Array, Ops, map_arrays
 from keras_mnbab.backend.records import T
 
 
@@ -140,6 +140,6 @@ def strips_of(matrix: csr_array, columns: int, rounded: Callable[[int], int]) ->
     return Strips(values, rows, np.int32(matrix.shape[0]))
 
 
-def single(record: T) -> T:
+def single(record: T, xp: Ops = NUMPY) -> T:
     """The record with float32 in place of float64."""
-    return map_arrays(lambda x: x.astype(np.float32) if x.dtype == np.float64 else x, record)
+    return map_arrays(lambda x: xp.cast(x, "float32") if x.dtype == "float64" else x, record)

@@ -35,28 +35,27 @@ class Placement:
         inputs, *self.sizes = device.padded([system.inputs, *sizes, *[0] * empty])
         self._starts = np.cumsum([0, *self.sizes]).tolist()
         places = [np.arange(start, start + size) for start, size in zip(self._starts, sizes, strict=False)]
-        self._places = np.concatenate([np.arange(0), *places])
+        self.places = np.concatenate([np.arange(0), *places])  # of the neurons, among the padding
         self._strip = _strip_width(system, inputs, device) if in_strips else max(inputs, 1)
         self.inputs = -(-inputs // self._strip) * self._strip
 
+    def padded(self, x: np.ndarray, axis: str, columns: int = 1, fill: float = 0) -> np.ndarray:
+        """`axis` is what its rows count. If it has several columns, it gets at least `columns` of them."""
+        if not x.ndim:
+            return x
+        height = {"N": self.inputs, "U": self._starts[-1], "K": self._device.rounded(len(x))}.get(axis, len(x))
+        shape = height, max(columns, x.shape[1]) if x.shape[1] > 1 else x.shape[1]
+        if shape == x.shape:
+            return x
+        wide = np.full(shape, fill, x.dtype)
+        wide[self.places if axis == "U" else slice(len(x)), : x.shape[1]] = x
+        return wide
+
     def pad(self, record: T, columns: int = 1) -> T:
-        """Arrays of several columns get at least `columns` of them."""
-
-        def padded(x: np.ndarray, axis: str) -> np.ndarray:
-            if not x.ndim:
-                return x
-            height = {"N": self.inputs, "U": self._starts[-1], "K": self._device.rounded(len(x))}.get(axis, len(x))
-            shape = height, max(columns, x.shape[1]) if x.shape[1] > 1 else 1
-            if shape == x.shape:
-                return x
-            wide = np.zeros(shape, x.dtype)
-            wide[self._places if axis == "U" else slice(len(x)), : x.shape[1]] = x
-            return wide
-
-        return map_arrays(padded, record, _AXES[type(record)])
+        return map_arrays(lambda x, axis: self.padded(x, axis, columns), record, _AXES[type(record)])
 
     def unpad(self, record: T, constraints: int, columns: int) -> T:
-        neurons = self._places if len(self._places) < self._starts[-1] else slice(None)
+        neurons = self.places if len(self.places) < self._starts[-1] else slice(None)
         rows = {"U": neurons, "K": slice(constraints), "-": slice(None)}
         return map_arrays(lambda x, axis: x[rows[axis], :columns], record, _AXES[type(record)])
 
@@ -68,14 +67,14 @@ class Placement:
         budget.need(BYTES_PER_ENTRY * sum(matrix.values.size for matrix in (a, *m)))
         unsigned = Generators(absolute(a), tuple(map(absolute, m))) if box_cuts else None
         center = np.zeros((self._starts[-1], 1))
-        center[self._places] = np.where(system.is_relu, system.neurons.center / system.neurons.radius, 0)
+        center[self.places] = np.where(system.is_relu, system.neurons.center / system.neurons.radius, 0)
         sizes = tuple(map(np.int32, self.sizes))
         return Matrices(Generators(a, m), unsigned, sizes, center, 1 / (1 + center), 1 / (1 - center))
 
     def constraints(self, constraints: Constraints) -> tuple[Tiles, np.ndarray]:
         """`Matrices.rows` and `Matrices.limits`."""
         (members, on_z, on_eta, limits), size = constraints, self._starts[-1]
-        count, places = self._device.rounded(len(limits)), self._places[members]
+        count, places = self._device.rounded(len(limits)), self.places[members]
         entries = np.c_[on_z, on_eta].ravel(), np.c_[places, places + size].ravel()
         rows = csr_array((*entries, np.minimum(np.arange(count + 1), len(limits)) * 6), (count, 2 * size))
         groups = neighbourhoods(np.resize(members, (count, 3)), 32)
@@ -84,7 +83,7 @@ class Placement:
     def _on_inputs(self, budget: Budget) -> Matrix:
         rows = self.system.rows[:, : self.system.inputs]
         lengths = np.zeros(self._starts[-1] + 1, rows.indptr.dtype)
-        lengths[self._places + 1] = np.diff(rows.indptr)
+        lengths[self.places + 1] = np.diff(rows.indptr)
         rows = csr_array(
             (rows.data, rows.indices, lengths.cumsum(dtype=lengths.dtype)), (len(lengths) - 1, self.inputs)
         )
@@ -100,7 +99,7 @@ class Placement:
             if k < len(system.blocks):
                 rows = system.blocks[k].rows[:, system.inputs : system.inputs + system.spans[k].start]
             starts = np.pad(rows.indptr, (0, shape[0] - rows.shape[0]), "edge")
-            parts.append(csr_array((rows.data, self._places.astype(starts.dtype)[rows.indices], starts), shape))
+            parts.append(csr_array((rows.data, self.places.astype(starts.dtype)[rows.indices], starts), shape))
         dense = sum(part.shape[0] * part.shape[1] for part in parts)
         if dense <= max(2**21, 8 * sum(part.nnz for part in parts)):
             budget.need(BYTES_PER_ENTRY * dense)

@@ -1,6 +1,7 @@
 """Lines below and above an activation on `lo <= z <= hi`. Arrays may have any shape.
 
 Lines hold up to a few roundings of the numbers that `extent` bounds; whoever uses them allows for that.
+Those of a ReLU can be found on any device, and the others only in NumPy.
 """
 
 from functools import cache
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_mnbab.backend import NUMPY, Ops
 from keras_mnbab.graph.nodes import activate
 from keras_mnbab.graph.smooth import SMOOTH
 
@@ -31,12 +33,13 @@ def bent(function: str, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
     return (lo < 0) & (hi > 0) if function == "relu" else (lo < hi) & (function != "linear")
 
 
-def chord_slope(function: str, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
+def chord_slope(function: str, lo: np.ndarray, hi: np.ndarray, xp: Ops = NUMPY) -> np.ndarray:
     """The slope that fits the activation into the thinnest band."""
     if function == "linear":
         return np.ones_like(lo)
     if function == "relu":
-        return np.divide(hi, hi - lo, out=(lo >= 0).astype(float), where=bent(function, lo, hi))
+        is_bent = bent(function, lo, hi)
+        return xp.where(is_bent, hi / xp.where(is_bent, hi - lo, 1), xp.cast(lo >= 0, "float64"))
     smooth, wide = SMOOTH[function], hi - lo > 1e-7 * np.abs(hi)
     return np.divide(smooth.value(hi) - smooth.value(lo), hi - lo, out=smooth.slope(lo), where=wide)
 
@@ -71,11 +74,12 @@ def extent(function: str, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
     return steepest * reach + np.maximum(np.abs(smooth.value(lo)), np.abs(smooth.value(hi)))
 
 
-def relax(function: str, lo: np.ndarray, hi: np.ndarray) -> Relaxation:
+def relax(function: str, lo: np.ndarray, hi: np.ndarray, xp: Ops = NUMPY) -> Relaxation:
     if function == "relu":
-        zero, slope = np.zeros_like(lo), chord_slope(function, lo, hi)
-        top = Line(slope, -slope * np.minimum(lo, 0))
-        return Relaxation((Line(zero + (lo >= 0), zero), Line(zero + ((lo >= 0) | (hi > 0)), zero)), (top, top))
+        zero, slope = xp.zeros_like(lo), chord_slope(function, lo, hi, xp)
+        top = Line(slope, -slope * xp.minimum(lo, 0))
+        least, most = (Line(xp.cast(is_on, "float64"), zero) for is_on in (lo >= 0, (lo >= 0) | (hi > 0)))
+        return Relaxation((least, most), (top, top))
     slopes = _hull_slopes(function, lo, hi)
     low, high = band(function, slopes, lo, hi)
     return Relaxation(

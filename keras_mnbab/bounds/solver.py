@@ -37,13 +37,13 @@ class Solver:
         self.system, self.box_cuts, self.budget = system, box_cuts, budget
         self.statement = Statement(system, box_cuts)
         self._is_small = system.size * system.width < SMALL
-        self._device = HOST if checks or self._is_small else accelerator()
-        self._placement = Placement(system, self._device, in_strips=not self._is_small)
-        matrices = self._placement.matrices(box_cuts, budget)
+        self.device = HOST if checks or self._is_small else accelerator()
+        self.placement = Placement(system, self.device, in_strips=not self._is_small)
+        matrices = self.placement.matrices(box_cuts, budget)
         self.work = sum(matrix.values.size for matrix in (matrices.signed.a, *matrices.signed.m))
-        self.chunk = _chunk(system, self.work, budget, self._device)
-        self._exact = self._device.exact.put(matrices)
-        self._rough = None if checks else _rough(matrices, self._device)
+        self.chunk = _chunk(system, self.work, budget, self.device)
+        self.exact = self.device.exact.put(matrices)
+        self.rough = None if checks else _rough(matrices, self.device)
         self._carry(Constraints())
 
     def constrained(self, constraints: Constraints) -> Self:
@@ -53,11 +53,11 @@ class Solver:
         return other
 
     def _carry(self, constraints: Constraints) -> None:
-        self.constraints, exact = constraints, self._device.exact
-        own = self._placement.constraints(constraints)
-        self._exact = Matrices(*self._exact[:-2], *exact.put(own))
-        self._rough = self._rough and Matrices(*self._rough[:-2], *self._device.put(single(own)))
-        self._margins = exact.put(self._placement.pad(margins_of(self.system, constraints)))
+        self.constraints, exact = constraints, self.device.exact
+        own = self.placement.constraints(constraints)
+        self.exact = Matrices(*self.exact[:-2], *exact.put(own))
+        self.rough = self.rough and Matrices(*self.rough[:-2], *self.device.put(single(own)))
+        self.margins = exact.put(self.placement.pad(margins_of(self.system, constraints)))
 
     def ask(self, goals: Goals) -> Question:
         """About the whole box."""
@@ -83,17 +83,17 @@ class Solver:
     def solve(self, question: Question, duals: Duals, steps: int, rate: float) -> Answer:
         """Improve `duals` for so many steps, and evaluate them."""
         at_root = all(map(np.array_equal, question[1:3], (self.system.neurons.lo, self.system.neurons.hi)))
-        if self._device.is_cpu:  # a call cannot be interrupted, so it must not run far past the deadline
+        if self.device.is_cpu:  # a call cannot be interrupted, so it must not run far past the deadline
             each = self.work * (min(duals.below.shape[1], self.chunk) + 24) / PACE
             steps = int(np.clip((self.budget.left + 0.2) / (each + 1e-9), 1, steps))
         effort = Effort(*map(np.float32, (steps, rate, 0.2 if at_root else 1)))  # without splits, every beta is small
 
         def chunk(columns: slice) -> Answer:
             start = take(duals, columns)
-            problem, padded = self._padded(_some(question, duals, columns), start)
-            found, point = self._device.get(self._device.run(ascend, self._rough, single(problem), padded, effort))
+            problem, padded = self.padded(_some(question, duals, columns), start)
+            found, point = self.device.get(self.device.run(ascend, self.rough, single(problem), padded, effort))
             sizes = len(self.constraints.limits), start.below.shape[1]
-            found, point = self._placement.unpad(found, *sizes), self._placement.unpad(point, *sizes)
+            found, point = self.placement.unpad(found, *sizes), self.placement.unpad(point, *sizes)
             bound, w = self._evaluate(problem, evidence := evidence_of(found))
             return Answer(bound, evidence, -w, found, point)
 
@@ -104,7 +104,7 @@ class Solver:
 
         def chunk(columns: slice) -> np.ndarray:
             own = take(evidence, columns)
-            return self._evaluate(self._padded(_some(question, evidence, columns), own)[0], own)[0]
+            return self._evaluate(self.padded(_some(question, evidence, columns), own)[0], own)[0]
 
         return self.in_chunks(chunk, evidence.below.shape[1])
 
@@ -117,7 +117,7 @@ class Solver:
 
         while True:
             runs = -(-count // self.chunk)
-            if not self._is_small and self._device.is_cpu and count >= 8 * lanes():
+            if not self._is_small and self.device.is_cpu and count >= 8 * lanes():
                 runs += -runs % lanes()
             try:
                 slices = [slice(i * count // runs, (i + 1) * count // runs) for i in range(runs)]
@@ -127,20 +127,20 @@ class Solver:
                     raise
                 self.chunk //= 2
 
-    def _padded(self, question: Question, duals: Duals) -> tuple[Problem, Duals]:
-        placement, problem, columns = self._placement, self.problem(question, duals), self._columns(duals)
+    def padded(self, question: Question, duals: Duals) -> tuple[Problem, Duals]:
+        placement, problem, columns = self.placement, self.problem(question, duals), self._columns(duals)
         padded = placement.pad(problem, columns)
         if duals.weights is not None:  # the goal's columns are then rows, not problems
             padded = Problem(*take(padded[:3], slice(len(duals.weights))), *padded[3:])
         return padded, placement.pad(duals, columns)
 
     def _columns(self, duals: Duals) -> int:
-        return self._device.rounded(duals.below.shape[1])
+        return self.device.rounded(duals.below.shape[1])
 
     def _evaluate(self, problem: Problem, evidence: Duals) -> tuple[np.ndarray, np.ndarray]:
-        exact, count = self._device.exact, evidence.below.shape[1]
-        duals = self._placement.pad(duals_of(evidence), self._columns(evidence))
-        bound, w = exact.get(exact.run(evaluate, self._exact, self._margins, problem, duals))
+        exact, count = self.device.exact, evidence.below.shape[1]
+        duals = self.placement.pad(duals_of(evidence), self._columns(evidence))
+        bound, w = exact.get(exact.run(evaluate, self.exact, self.margins, problem, duals))
         assert bound.dtype == w.dtype == np.float64
         return np.where(np.isfinite(bound), bound, -np.inf)[0, :count], w[: self.system.inputs, :count]
 

@@ -1,4 +1,4 @@
-"""States questions about a system in the bound routine's terms. All of this is done on the host, in float64."""
+"""States questions about a system in the bound routine's terms. All of this is in float64."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from keras_mnbab.backend import NUMPY, Array, Ops, arrays_of
 from keras_mnbab.bounds.backsubstitution import Duals, Lines, Problem
 from keras_mnbab.bounds.matrices import narrowed
 from keras_mnbab.bounds.relaxations import Line, band, bent, chord_slope, relax
 from keras_mnbab.bounds.rounding import share
-from keras_mnbab.bounds.system import Constraints, Forms, System
+from keras_mnbab.bounds.system import Constraints, Forms, Neurons, System
 
 
 class Goals(NamedTuple):
@@ -37,6 +38,39 @@ def goals_of(forms: Forms, weights: csr_array | np.ndarray, width: int) -> tuple
     radii = np.abs(coefficients).sum(1)
     radii[radii == 0] = 1
     return Goals(constant.T / radii, np.divide(coefficients.T, radii, order="C")), radii
+
+
+class Scales(NamedTuple):
+    """The fields of `Neurons` that turn an input into `z`, and an output into `eta`."""
+
+    center: Array
+    radius: Array
+    slope: Array
+    middle: Array
+    half: Array
+
+    @staticmethod
+    def of(neurons: Neurons) -> "Scales":
+        return Scales._make(getattr(neurons, name) for name in Scales._fields)
+
+
+def lines_of(
+    xp: Ops, function: str, neurons: Scales, lo: Array, hi: Array, box_cuts: bool
+) -> tuple[Lines, Lines, Array]:
+    """`Problem.below`, `Problem.above` and `Problem.gain`, for neurons whose inputs lie within `lo` and `hi`."""
+    (center, radius, slope, middle, half), (below, above) = neurons, relax(function, lo, hi, xp)
+    gain = xp.zeros_like(lo)
+    if box_cuts and function == "relu":
+        cuts, level = bent(function, lo, hi), (radius + center) / (2 * radius)
+        untilted = Line(level, level * (radius - center))
+        above = above[0], Line(*(xp.where(cuts, x, y) for x, y in zip(untilted, above[1], strict=True)))
+        gain = xp.where(cuts, radius / half, gain)
+
+    def mixed(*pair: Line) -> Lines:
+        (a, b), (c, d) = (((x - slope) * radius / half, ((x - slope) * center + y - middle) / half) for x, y in pair)
+        return Lines(a, b, c - a, d - b)
+
+    return mixed(*below), mixed(*above), gain
 
 
 class Statement:
@@ -99,14 +133,6 @@ class Statement:
         """The fields of `Problem.below`, `Problem.above` and `Problem.gain` for some neurons, as nine rows."""
         lines = np.zeros((9, len(index)))
         for function, own in self._by_function(index):
-            center, radius, _, slope, middle, half = (x[index[own], 0] for x in self._system.neurons[:6])
-            below, above = relax(function, lo[own], hi[own])
-            cuts = bent("relu", lo[own], hi[own]) & (self._box_cuts and function == "relu")
-            level = (radius + center) / (2 * radius)
-            untilted = Line(level, level * (radius - center))
-            above = above[0], Line(*(np.where(cuts, x, y) for x, y in zip(untilted, above[1], strict=True)))
-            a, b, c, d = (
-                np.array([(x - slope) * radius, (x - slope) * center + y - middle]) / half for x, y in (*below, *above)
-            )
-            lines[:, own] = *a, *(b - a), *c, *(d - c), cuts * radius / half
+            neurons = Scales._make(x[index[own], 0] for x in Scales.of(self._system.neurons))
+            lines[:, own] = arrays_of(lines_of(NUMPY, function, neurons, lo[own], hi[own], self._box_cuts))
         return lines

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from keras_mnbab.backend import map_arrays
+from keras_mnbab.backend import Array, map_arrays
 from keras_mnbab.bounds.system import Constraints, System
 from keras_mnbab.graph.nodes import activate
 from keras_mnbab.search.subproblems import Prover, Subproblems
@@ -15,13 +15,13 @@ Branching = Callable[[Prover, Subproblems], np.ndarray]
 """Scores `[U, B]`, none negative, for subproblems that have just been bounded."""
 
 
-def constraint_activity(system: System, constraints: Constraints, gamma: np.ndarray) -> np.ndarray:
-    """The published score, `gamma (|C_z| + |C_y|)`, for each unit of a neuron's `eta`."""
+def constraint_sizes(system: System, constraints: Constraints) -> csr_array:
+    """`|C_z| + |C_y|` as `[U, K]`, for each unit of a neuron's `eta`. The published score is this times `gamma`."""
     members, on_z, on_eta, _ = constraints
     _, radius, _, slope, _, half = (field[members, 0] for field in system.neurons[:6])
     sizes = np.abs(on_z * half / radius - slope * on_eta) + np.abs(on_eta)
     entries = sizes.ravel(), members.ravel(), np.arange(len(members) + 1) * 3
-    return csr_array(entries, (len(members), system.size)).T @ gamma
+    return csr_array(csr_array(entries, (len(members), system.size)).T)
 
 
 def gaps(system: System, z: np.ndarray, eta: np.ndarray) -> np.ndarray:
@@ -37,9 +37,12 @@ def pressure(prover: Prover, subproblems: Subproblems) -> np.ndarray:
     assert subproblems.point
     solver, mu = prover.solver, subproblems.point.mu
     gamma = subproblems.duals.gamma * solver.statement.prices(prover.goals, subproblems.duals, solver.constraints)[1]
-    return np.where(solver.system.is_relu, np.maximum(-mu, 0), np.abs(mu)) + constraint_activity(
-        solver.system, solver.constraints, gamma
-    )
+    activity = constraint_sizes(solver.system, solver.constraints) @ gamma
+    return np.where(solver.system.is_relu, np.maximum(-mu, 0), np.abs(mu)) + activity
+
+
+def blend(gap: Array, height: Array) -> Array:
+    return (gap * height) ** 0.5 + 0.1 * height
 
 
 class ActiveConstraintScore:
@@ -50,7 +53,7 @@ class ActiveConstraintScore:
         solver, (z, eta, _) = prover.solver, subproblems.point
         height, gap = solver.statement.heights(subproblems.lo, subproblems.hi), gaps(solver.system, z, eta)
         gap = np.where(solver.system.is_relu, np.maximum(gap, 0), np.abs(gap))
-        return pressure(prover, subproblems) * (np.sqrt(gap * height) + 0.1 * height)
+        return pressure(prover, subproblems) * blend(gap, height)
 
 
 class BaBSR:

@@ -11,6 +11,7 @@ from keras_mnbab.bounds.condense import Condensed
 from keras_mnbab.bounds.hulls import HULLS
 from keras_mnbab.bounds.solver import Solver
 from keras_mnbab.bounds.statement import Goals
+from keras_mnbab.search.device_tree import DeviceTree, suits_device
 from keras_mnbab.search.goals import RowGoals, condense_for
 from keras_mnbab.search.inquiry import Inquiry
 from keras_mnbab.search.options import Options
@@ -91,7 +92,7 @@ class NeuronSearch:
         if not inquiry.settled[case]:
             self._attack()
         if not inquiry.settled[case]:
-            Tree(prover, options, separator).search(root)
+            (DeviceTree if suits_device(prover.solver, options) else Tree)(prover, options, separator).search(root)
 
     def _refiner(self, steps: int, cover: float) -> Refiner:
         inquiry = self.inquiry

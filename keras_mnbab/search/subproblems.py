@@ -64,22 +64,38 @@ class Prover(CaseGoals):
         bound, evidence, xi, duals, point = self.solver.solve(
             self.question(subproblems), subproblems.duals, steps, rate
         )
-        if duals.weights is not None:  # they sum to 1 only up to float32
-            total = duals.weights.sum(0, dtype=float)
-            bound = bound / total - share(len(duals.weights)) * np.abs(bound)
-        bound = np.where((subproblems.lo > subproblems.hi).any(0), np.inf, np.fmax(bound, subproblems.bound))
-        if self.inquiry.proof is not None and (closed := bound > self.enough).any():
-            self.record(Closing(subproblems.number[closed], take(evidence, closed)))
+        bound = np.where((subproblems.lo > subproblems.hi).any(0), np.inf, bound)
+        bound = self.improved(subproblems.bound, bound, duals.weights)
+        self.record_closed(subproblems.number, bound, evidence)
         worst = np.argsort(bound)[:2]
-        worst = xi[:, worst[bound[worst] <= self.enough]]
-        if worst.size:
-            self.inquiry.offer(self.condensed.inputs_at(np.c_[worst, np.sign(worst)]))
+        self.offer(xi[:, worst[bound[worst] <= self.enough]])
         return subproblems._replace(duals=duals, bound=bound, point=point)
 
+    def improved(self, before: np.ndarray, bound: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """The better of the old bounds and the new, whose `weights` sum to 1 only up to float32."""
+        if weights is not None:
+            bound = bound / weights.sum(0, dtype=float) * (1 - share(len(weights)) * np.sign(bound))
+        return np.fmax(bound, before)
+
+    def record_closed(self, numbers: np.ndarray, bound: np.ndarray, evidence: Duals | None) -> None:
+        if self.inquiry.proof is not None and evidence and (closed := bound > self.enough).any():
+            self.record(Closing(numbers[closed], take(evidence, closed)))
+
+    def offer(self, xi: np.ndarray) -> None:
+        if xi.size:
+            self.inquiry.offer(self.condensed.inputs_at(np.c_[xi, np.sign(xi)]))
+
+    def next_numbers(self, count: int) -> np.ndarray:
+        """Those that the halves of the next splits get."""
+        return np.arange(self._numbered, self._numbered + count)
+
+    def record_splits(self, numbers: np.ndarray, neurons: np.ndarray, at: np.ndarray) -> None:
+        self.record(Splitting(numbers, neurons, at))
+        self._numbered += 2 * len(numbers)
+
     def split(self, parents: Subproblems, neurons: np.ndarray, at: np.ndarray) -> Subproblems:
-        self.record(Splitting(parents.number, neurons, at))
-        numbers = self._numbered + np.arange(2 * len(neurons))
-        self._numbered += len(numbers)
+        numbers = self.next_numbers(2 * len(neurons))
+        self.record_splits(parents.number, neurons, at)
         inherited = take((parents.duals, parents.bound), np.tile(np.arange(len(neurons)), 2))
         return Subproblems(*halves((parents.lo, parents.hi), neurons, at), *inherited, numbers)
 

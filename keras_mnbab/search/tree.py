@@ -1,8 +1,10 @@
 """Branch and bound over neurons, in waves."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from keras_mnbab.backend import side_by_side, take
 from keras_mnbab.search.branching import RULES, CostAdjusted, pressure, split_costs
@@ -36,29 +38,45 @@ class Tree:
         rule = RULES[options.branching] if isinstance(options.branching, str) else options.branching
         self._rule = CostAdjusted(rule, split_costs(system, self._rebounded)) if options.cost_adjusted else rule
         self._pool = Pool[Waiting](prover.solver.budget)
+        self._programs = Programs(prover)
         self._matters = system.needed(np.flatnonzero(prover.goals.coefficients.any(1)))[system.inputs :, None]
         self._stuck = np.inf  # the least bound of a leaf that could be neither closed nor falsified
 
     def search(self, root: Subproblems) -> None:
         """Raises when it finds a counterexample or runs out of time; the inquiry always has the bound so far."""
-        prover, pool, visited, due = self.prover, self._pool, 0, FIRST_SEPARATION
-        programs = Programs(prover)
+        inquiry, due = self.prover.inquiry, FIRST_SEPARATION
+        start = inquiry.subproblems
         self._file(root)
-        while len(pool):
-            chunk = prover.solver.chunk
-            parents = pool.pop(int(np.clip(len(pool) // 4, chunk // 2, 2 * chunk)))
-            children = prover.split(*parents)
-            prover.inquiry.subproblems += len(children.bound)
-            visited += len(children.bound)
-            wave = prover.bounded(children, STEPS, RATE)
-            programs.rescue(wave, children.bound)
-            wave = self._rebound(wave, np.tile(parents.neuron, 2)) if self._rebounded else wave
-            self._file(wave)
-            if self._separator and visited >= due and len(pool) > 8:
-                groups = min(visited // SUBPROBLEMS_PER_GROUP, MOST_GROUPS)
-                remap = self._separator.separate(take(wave, np.argsort(wave.bound)[:64]), groups)
-                pool.update(lambda waiting: waiting.subproblems.duals.gamma, remap.dot)
+        while self._waiting:
+            wave = self._advance()
+            if self._separator and (visited := inquiry.subproblems - start) >= due and self._waiting > 8:
+                last, groups = wave(), min(visited // SUBPROBLEMS_PER_GROUP, MOST_GROUPS)
+                self._remap(self._separator.separate(take(last, np.argsort(last.bound)[:64]), groups))
                 due = 2 * visited
+
+    @property
+    def _waiting(self) -> int:
+        return len(self._pool)
+
+    @property
+    def _least(self) -> float:
+        return min(self._stuck, self._pool.least)
+
+    def _advance(self) -> Callable[[], Subproblems]:
+        """Split, bound and file one wave. Returns a way to see it."""
+        prover, chunk = self.prover, self.prover.solver.chunk
+        parents = self._pool.pop(int(np.clip(len(self._pool) // 4, chunk // 2, 2 * chunk)))
+        children = prover.split(*parents)
+        prover.inquiry.subproblems += len(children.bound)
+        wave = prover.bounded(children, STEPS, RATE)
+        self._programs.rescue(wave, children.bound)
+        wave = self._rebound(wave, np.tile(parents.neuron, 2)) if self._rebounded else wave
+        self._file(wave)
+        return lambda: wave
+
+    def _remap(self, gamma: csr_array) -> None:
+        """Follow a change of constraints."""
+        self._pool.update(lambda waiting: waiting.subproblems.duals.gamma, gamma.dot)
 
     def _rebound(self, wave: Subproblems, split: np.ndarray) -> Subproblems:
         """Bound again the neurons that matter most in the layers after each split, then the subproblem itself."""
@@ -88,7 +106,7 @@ class Tree:
         if (keep := ~is_leaf & (wave.bound <= prover.enough)).any():
             wave = take(wave, keep)
             self._pool.push(self._with_splits(wave, heights[:, keep], fallback[keep]), wave.bound)
-        prover.report(min(self._stuck, self._pool.least))
+        prover.report(self._least)
 
     def _with_splits(self, wave: Subproblems, heights: np.ndarray, fallback: np.ndarray) -> Waiting:
         """A ReLU is split at its kink, and a smooth neuron near where the relaxed minimiser has it."""

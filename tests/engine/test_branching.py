@@ -6,7 +6,7 @@ from networks import above, engine_of, exact_minimum, prover_of, random_layers
 
 from keras_mnbab.bounds.backsubstitution import Point
 from keras_mnbab.bounds.system import Constraints
-from keras_mnbab.search.branching import ActiveConstraintScore, BaBSR, CostAdjusted, constraint_activity, split_costs
+from keras_mnbab.search.branching import ActiveConstraintScore, BaBSR, CostAdjusted, constraint_sizes, split_costs
 
 # z = x + (0, 0.5, -0.5) on [-1, 1]^3, so the chords' slopes r are (1/2, 3/4, 1/4) and the triangles' heights t are
 # (1/2, 3/8, 3/8). The output is -2 y0 - y1 + 4 y2.
@@ -35,7 +35,7 @@ def test_the_published_active_constraint_score_adds_absolute_values():
     prover, _, _ = three()
     system = prover.solver.system
     constraints = with_rows(prover, [[1, 0, -2], [-1, 0, 0]], np.array([[3, 1, 0], [-3, 0, 0]]))
-    activity = constraint_activity(system, constraints, np.array([[2.0], [0.5]]))
+    activity = constraint_sizes(system, constraints) @ np.array([[2.0], [0.5]])
     np.testing.assert_allclose(activity / system.neurons.half, [[2 * 4 + 0.5 * 4], [2 * 1], [2 * 2]])
 
 
