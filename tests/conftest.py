@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from keras_mnbab.backend import accelerator
+from keras_mnbab.bounds import solver
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
@@ -34,6 +37,13 @@ def pytest_runtest_call():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def compiled_path(monkeypatch):
+    """Every system goes to TensorFlow or JAX, however small."""
+    monkeypatch.setattr(solver, "SMALL", 0)
+    monkeypatch.setattr(solver, "device_for", lambda long_work: accelerator())
 
 
 @pytest.fixture(scope="session")

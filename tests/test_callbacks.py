@@ -5,9 +5,7 @@ import csv
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import callbacks, layers
-from tensorflow.python.eager import context
 
 from keras_mnbab import UnsupportedModelError, VerificationCallback, Verifier
 
@@ -78,6 +76,7 @@ def test_a_spent_budget_widens_the_bracket_around_the_truth():
 
 
 def test_a_dataset_stands_for_its_arrays():
+    tf = pytest.importorskip("tensorflow")
     model, script = scripted(0.5, 0)
     dataset = tf.data.Dataset.from_tensor_slices((X, Y)).shuffle(24).batch(5)
     history = fit(model, script, VerificationCallback(dataset, epsilon=EPSILON), epochs=2)
@@ -105,6 +104,7 @@ def test_csv_logger(tmp_path, order):
 
 @in_both_orders
 def test_tensorboard(tmp_path, order):
+    tf = pytest.importorskip("tensorflow")
     history = fit(network(), *[watching(), callbacks.TensorBoard(str(tmp_path), write_graph=False)][::order])
     records = tf.data.TFRecordDataset([str(path) for path in (tmp_path / "validation").iterdir()])
     values = [value for record in records for value in tf.compat.v1.Event.FromString(record.numpy()).summary.value]
@@ -156,7 +156,7 @@ def test_resumed_training_adds_reports_and_a_new_run_replaces_them():
 
 
 def test_two_callbacks_need_two_names():
-    history = fit(network(), watching(), watching(epsilon=0.6, suffix="_wide"), epochs=2)
+    history = fit(*scripted(0, 0), watching(), watching(epsilon=0.6, suffix="_wide"), epochs=2)
     assert history[f"{VERIFIED}_wide"][-1] < history[VERIFIED][-1]
     with pytest.raises(ValueError, match="suffix"):
         fit(network(), watching(), watching(epsilon=0.6))
@@ -207,6 +207,7 @@ def test_a_bad_setting_fails_before_the_first_step(setting):
 
 
 def test_bad_data_fails_in_one_line_before_the_first_step():
+    tf = pytest.importorskip("tensorflow")
     for x, y, words in [
         (np.nan * X, Y, "finite"),
         (X.astype(complex), Y, "array of numbers"),
@@ -241,6 +242,7 @@ def test_training_is_bit_identical(start):
 
 
 def test_nothing_is_traced_after_the_first_epoch():
+    context = pytest.importorskip("tensorflow.python.eager.context")
     known = []
     note = callbacks.LambdaCallback(on_epoch_end=lambda *_: known.append(context.context().list_function_names()))
     fit(network(), watching(), note, epochs=6)

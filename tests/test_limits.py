@@ -164,10 +164,11 @@ def held():
     return np.array([len(gc.get_objects()), tracemalloc.get_traced_memory()[0]])
 
 
-@pytest.mark.parametrize("small", [np.inf, 0], ids=["numpy", "tensorflow"])
+@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("renewed", ["nothing", "weights", "verifier"])
-def test_memory_stays_flat(monkeypatch, renewed, small):
-    monkeypatch.setattr(solver, "SMALL", small)
+def test_memory_stays_flat(request, renewed, compiled):
+    if compiled:
+        request.getfixturevalue("compiled_path")
     model, x, y, epsilon = problem(*SHALLOW)
     kept, bias, calls = Verifier(model), model.weights[-1], 30
 

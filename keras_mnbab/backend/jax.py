@@ -1,5 +1,6 @@
 """JAX as a device. It compiles for fixed shapes, so sizes are rounded up to a few, and programs are kept on disk."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -58,11 +59,12 @@ class JaxDevice(CompilingDevice):
         self._shapes: list[Sequence[int]] = []
 
     def rounded(self, size: int) -> int:
-        return size and max(8, 1 << (size - 1).bit_length())
+        """Padding costs a GPU little, and compiling costs it more."""
+        return _power_above(size, 2 if self.is_cpu else 4)
 
     def padded(self, sizes: Sequence[int]) -> Sequence[int]:
         """The smallest shape already in use that holds these sizes without much waste, or else a new one."""
-        room = [self.rounded(size + size // 8) for size in sizes]
+        room = [_power_above(size + size // 8, 2) for size in sizes]
         most = (1.5 if self.is_cpu else 8) * sum(room[1:]) + 256
         fitting = (
             shape
@@ -104,6 +106,10 @@ class JaxDevice(CompilingDevice):
 @partial(jax.jit, donate_argnums=0)
 def _overwrite(array: Array, rows: Array, values: Array) -> Array:
     return array.at[rows].set(values)
+
+
+def _power_above(size: int, base: int) -> int:
+    return size and next(base**power for power in itertools.count(3) if base**power >= size)
 
 
 def _is_size(x: Array) -> bool:

@@ -13,7 +13,7 @@ import psutil
 
 from keras_mnbab.backend.records import T
 
-MOST_LANES = 4
+MOST_LANES = 6
 """More would wait for the interpreter."""
 
 _process = psutil.Process()

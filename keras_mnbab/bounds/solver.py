@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from keras_mnbab.backend import HOST, Budget, Device, accelerator, in_lanes, lanes, map_arrays, side_by_side, take
+from keras_mnbab.backend import HOST, Budget, Device, device_for, in_lanes, lanes, map_arrays, side_by_side, take
 from keras_mnbab.backend.records import T
 from keras_mnbab.bounds.ascent import Effort, ascend
 from keras_mnbab.bounds.backsubstitution import Duals, Generators, Matrices, Point, Problem
@@ -17,9 +17,11 @@ from keras_mnbab.bounds.statement import Goals, Question, Statement
 from keras_mnbab.bounds.system import Constraints, System
 
 SMALL = 150_000
-"""Systems with fewer entries than this are quickest in NumPy, and need no tracing."""
+"""Systems with fewer entries than this are quickest as plain dense matrices, in NumPy and in one thread."""
 PACE = 1e10
 """About how many entries of the matrices a core can take through one step for one problem, in a second."""
+
+Use = Literal["short work", "long work", "checking"]
 
 
 class Answer(NamedTuple):
@@ -31,19 +33,19 @@ class Answer(NamedTuple):
 
 
 class Solver:
-    """One that only `checks` evidence runs in NumPy, and never searches."""
+    """Its `use` decides the device. One for checking runs in NumPy, and cannot search."""
 
-    def __init__(self, system: System, box_cuts: bool, budget: Budget, checks: bool = False):
+    def __init__(self, system: System, box_cuts: bool, budget: Budget, use: Use = "short work"):
         self.system, self.box_cuts, self.budget = system, box_cuts, budget
         self.statement = Statement(system, box_cuts)
         self._is_small = system.size * system.width < SMALL
-        self.device = HOST if checks or self._is_small else accelerator()
+        self.device = HOST if use == "checking" or self._is_small else device_for(use == "long work")
         self.placement = Placement(system, self.device, in_strips=not self._is_small)
         matrices = self.placement.matrices(box_cuts, budget)
         self.work = sum(matrix.values.size for matrix in (matrices.signed.a, *matrices.signed.m))
         self.chunk = _chunk(system, self.work, budget, self.device)
         self.exact = self.device.exact.put(matrices)
-        self.rough = None if checks else _rough(matrices, self.device)
+        self.rough = None if use == "checking" else _rough(matrices, self.device)
         self._carry(Constraints())
 
     def constrained(self, constraints: Constraints) -> Self:
@@ -51,6 +53,12 @@ class Solver:
         other = copy(self)
         other._carry(constraints)
         return other
+
+    def for_long_work(self) -> "Solver":
+        """The same, on a device that takes a while to get ready."""
+        if self._is_small or device_for(long_work=True) is self.device:
+            return self
+        return Solver(self.system, self.box_cuts, self.budget, "long work").constrained(self.constraints)
 
     def _carry(self, constraints: Constraints) -> None:
         self.constraints, exact = constraints, self.device.exact

@@ -112,7 +112,7 @@ class _Replay:
             whole = system, unstable.forms, weights
             part, forms, weights = needed_part(*whole) if step.local else whole
             evidence = fitted(step.evidence, len(step.sides), part.size, box_cuts)
-            return step.sides, least(Solver(part, box_cuts, self._budget, checks=True), forms, weights, evidence)[0]
+            return step.sides, least(Solver(part, box_cuts, self._budget, "checking"), forms, weights, evidence)[0]
 
         steps = [step for step in self._refinements if step.layer == unstable.layer]
         return as_interval(len(unstable.places), in_lanes(bounded, steps))
@@ -121,7 +121,7 @@ class _Replay:
         require_fit(self._condensed is not None)
         assert self._condensed
         condensed, box_cuts = self._condensed
-        self._solver = self._solver or Solver(condensed.system, bool(box_cuts), self._budget, checks=True)
+        self._solver = self._solver or Solver(condensed.system, bool(box_cuts), self._budget, "checking")
         return condensed, self._solver
 
     def _close(self, case: int, steps: Iterator[Step]) -> None:

@@ -30,7 +30,7 @@ class Separator:
     """Keeps every row of every group that it has built. The prover carries only those that are active or violated."""
 
     def __init__(self, prover: Prover, root: Subproblems, hull: Hull):
-        self.prover, self._plain, self._bounds, self._hull = prover, prover.solver, (root.lo, root.hi), hull
+        self.prover, self._bounds, self._hull = prover, (root.lo, root.hi), hull
         self._groups = np.zeros((0, 3), int)
         self._rows, self._carried = Constraints(), np.zeros(0, int)
         self._origins = Constraining(np.zeros(0, int), np.zeros((0, 6)))  # of each row
@@ -47,23 +47,23 @@ class Separator:
         new = new[np.argsort(-merit[new])[: max(CARRIED - len(kept), CARRIED // 4)]]
         shape = len(kept) + len(new), len(self._carried)
         self._carried = np.r_[self._carried[kept], new]
-        self.prover.solver = self._plain.constrained(self._rows.take(self._carried))
+        self.prover.solver = self.prover.solver.constrained(self._rows.take(self._carried))
         self.prover.record(Constraining(*(field[self._carried] for field in self._origins)))
         return csr_array((np.ones(len(kept), np.float32), (np.arange(len(kept)), kept)), shape)
 
     def _build(self, wave: Subproblems, count: int) -> None:
-        prover, plain, system = self.prover, self._plain, self._plain.system
+        prover, solver, system = self.prover, self.prover.solver, self.prover.solver.system
         merit = (ActiveConstraintScore()(prover, wave) * system.is_relu).mean(1)
-        weight = (pressure(prover, wave) * plain.statement.heights(wave.lo, wave.hi) * system.is_relu).mean(1)
-        plain.budget.need(4 * min(system.size, 2 * CANDIDATES) * system.width)
+        weight = (pressure(prover, wave) * solver.statement.heights(wave.lo, wave.hi) * system.is_relu).mean(1)
+        solver.budget.need(4 * min(system.size, 2 * CANDIDATES) * system.width)
         groups = choose_groups(system, merit, weight, count, self._groups)
         if not len(groups):
             return
-        floors, evidence = octahedra(plain, groups, self._bounds, STEPS)
+        floors, evidence = octahedra(solver, groups, self._bounds, STEPS)
         prover.record(Octahedra(groups, evidence))
         hulls = []
         for own in floors:
-            plain.budget.check()
+            solver.budget.check()
             hulls.append(self._hull(own))
         owners, rows = len(self._groups) + np.repeat(range(len(groups)), list(map(len, hulls))), np.vstack(hulls)
         self._groups = np.vstack([self._groups, groups])

@@ -20,6 +20,8 @@ REBOUNDED = 4
 """How many neurons of later layers are bounded again after a split, when that is on."""
 FIRST_SEPARATION, SUBPROBLEMS_PER_GROUP, MOST_GROUPS = 100, 12, 128
 """New constraints are built each time the tree doubles, which takes about a third of the work."""
+LONG_WORK = 2**30
+"""Subproblems times entries, about a second's worth, after which a tree is likely to go on for long."""
 
 
 class Waiting(NamedTuple):
@@ -38,21 +40,25 @@ class Tree:
         rule = RULES[options.branching] if isinstance(options.branching, str) else options.branching
         self._rule = CostAdjusted(rule, split_costs(system, self._rebounded)) if options.cost_adjusted else rule
         self._pool = Pool[Waiting](prover.solver.budget)
+        self._before = prover.inquiry.subproblems
         self._programs = Programs(prover)
         self._matters = system.needed(np.flatnonzero(prover.goals.coefficients.any(1)))[system.inputs :, None]
         self._stuck = np.inf  # the least bound of a leaf that could be neither closed nor falsified
 
     def search(self, root: Subproblems) -> None:
         """Raises when it finds a counterexample or runs out of time; the inquiry always has the bound so far."""
-        inquiry, due = self.prover.inquiry, FIRST_SEPARATION
-        start = inquiry.subproblems
+        due = FIRST_SEPARATION
         self._file(root)
         while self._waiting:
             wave = self._advance()
-            if self._separator and (visited := inquiry.subproblems - start) >= due and self._waiting > 8:
+            if self._separator and (visited := self._visited) >= due and self._waiting > 8:
                 last, groups = wave(), min(visited // SUBPROBLEMS_PER_GROUP, MOST_GROUPS)
                 self._remap(self._separator.separate(take(last, np.argsort(last.bound)[:64]), groups))
                 due = 2 * visited
+
+    @property
+    def _visited(self) -> int:
+        return self.prover.inquiry.subproblems - self._before
 
     @property
     def _waiting(self) -> int:
@@ -65,6 +71,8 @@ class Tree:
     def _advance(self) -> Callable[[], Subproblems]:
         """Split, bound and file one wave. Returns a way to see it."""
         prover, chunk = self.prover, self.prover.solver.chunk
+        if self._visited * prover.solver.work > LONG_WORK:
+            prover.solver = prover.solver.for_long_work()
         parents = self._pool.pop(int(np.clip(len(self._pool) // 4, chunk // 2, 2 * chunk)))
         children = prover.split(*parents)
         prover.inquiry.subproblems += len(children.bound)

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 from networks import above, engine_of, exact_minimum, model_of, random_layers
 
-from keras_mnbab.bounds import solver
-
 GAP = 1e-4
 
 
@@ -45,8 +43,7 @@ def test_splitting_three_inputs():
 
 
 @pytest.mark.parametrize(("sizes", "options"), [((6, 8, 8, 1), {}), ((5, 6, 6, 2), {"box_cuts": False})])
-def test_the_compiled_path(monkeypatch, sizes, options):
-    monkeypatch.setattr(solver, "SMALL", 0)
+def test_the_compiled_path(compiled_path, sizes, options):
     assert assert_agrees(*problem(2, sizes), **options) > 0
 
 

@@ -53,7 +53,7 @@ def test_every_kind_of_step_is_saved_and_replays_with_no_search(monkeypatch, tmp
     found, kinds = list(map(proved, PROOFS)), set()
     monkeypatch.setattr(input_search, "PATIENCE", -1)
     found.append(proved.__wrapped__("boxes"))
-    for module, name in (solver, "ascend"), (solver, "accelerator"), (leaves, "linprog"), (attack.Attack, "margins"):
+    for module, name in (solver, "ascend"), (solver, "device_for"), (leaves, "linprog"), (attack.Attack, "margins"):
         monkeypatch.setattr(module, name, None)
     monkeypatch.setattr(hulls, "_with_limits", None)
     for engine, certificate in found:
@@ -64,8 +64,7 @@ def test_every_kind_of_step_is_saved_and_replays_with_no_search(monkeypatch, tmp
     assert kinds == set(steps.Step.__args__)
 
 
-def test_a_proof_from_the_compiled_path(monkeypatch):
-    monkeypatch.setattr(solver, "SMALL", 0)
+def test_a_proof_from_the_compiled_path(compiled_path):
     assert checked(*proved.__wrapped__("several rows")) == "verified"
 
 

@@ -5,7 +5,7 @@ import pytest
 from networks import above, engine_of, exact_minimum, model_of, random_layers
 
 from keras_mnbab import Certificate
-from keras_mnbab.backend import Budget, accelerator, arrays_of, map_arrays
+from keras_mnbab.backend import HOST, Budget, accelerator, arrays_of, map_arrays
 from keras_mnbab.backend.device import Device
 from keras_mnbab.bounds import solver
 from keras_mnbab.certificates.checker import check
@@ -31,7 +31,7 @@ class NumPyGpu(Device):
 def gpu(monkeypatch):
     device = NumPyGpu()
     monkeypatch.setattr(solver, "SMALL", 0)
-    monkeypatch.setattr(solver, "accelerator", lambda: device)
+    monkeypatch.setattr(solver, "device_for", lambda long_work: device)
     monkeypatch.setattr(solver, "_chunk", lambda *_: 16)
     return device
 
@@ -39,7 +39,7 @@ def gpu(monkeypatch):
 @pytest.fixture
 def real_gpu(gpu, monkeypatch):
     """The installed back end, told that it is one."""
-    monkeypatch.setattr(solver, "accelerator", accelerator)
+    monkeypatch.setattr(solver, "device_for", lambda long_work: accelerator())
     monkeypatch.setattr(accelerator(), "is_cpu", False)
     return accelerator()
 
@@ -137,3 +137,14 @@ def test_jax_keeps_float64_and_the_user_s_settings(tmp_path, monkeypatch):
     assert jax.config.values == settings and jax.numpy.asarray(record[0]).dtype == "float32"
     assert list((tmp_path / "keras-mnbab").iterdir())
     assert device.padded([100, 60, 30]) is device.padded([100, 50, 35])
+
+
+def test_a_long_tree_moves_to_the_compiled_path_and_its_proof_holds(monkeypatch):
+    asked = []
+    monkeypatch.setattr(solver, "SMALL", 0)
+    monkeypatch.setattr(
+        solver, "device_for", lambda long_work: asked.append(long_work) or (HOST, accelerator())[long_work]
+    )
+    monkeypatch.setattr(tree, "LONG_WORK", 2000)
+    assert_agrees(3, (6, 8, 8, 1), tighten=False)
+    assert not asked[0] and any(asked)

@@ -90,7 +90,10 @@ def test_convolutions_with_no_activation_between_and_a_second_branch():
     assert_contains_samples(load(open_source(keras.Model(x, keras.layers.Add()(branches)))), 0.2)
 
 
-def test_a_network_wide_enough_for_tiles():
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_network_wide_enough_for_tiles(request, compiled):
+    if compiled:
+        request.getfixturevalue("compiled_path")
     keras.utils.set_random_seed(0)
     convolutions = [keras.layers.Conv2D(6, 3, activation="relu") for _ in range(2)]
     model = keras.Sequential([keras.Input((36, 36, 1)), *convolutions, keras.layers.Flatten(), keras.layers.Dense(2)])
