@@ -77,3 +77,8 @@ def test_the_command_line(repository, tmp_path, monkeypatch, capfd):
         code, out, error = run(f"check {arguments}")
         assert (code, out, error.count("\n")) == (4, "", 1) and cause in error
     assert run("verify digits.vnnlib --network digits.keras --certificate {0}/a --output {0}/a")[0] == 2
+
+
+@pytest.mark.parametrize("verdict", ["verified", "falsified"])
+def test_files_of_format_1_still_check(repository, model, verdict):
+    assert Verifier(model).check(repository / f"tests/engine/format_1/digit_{verdict}.cert") == verdict

@@ -38,7 +38,7 @@ class Solver:
     def __init__(self, system: System, box_cuts: bool, budget: Budget, use: Use = "short work"):
         self.system, self.box_cuts, self.budget = system, box_cuts, budget
         self.statement = Statement(system, box_cuts)
-        self._is_small = system.size * system.width < SMALL
+        self._is_small = system.size * system.width <= SMALL
         self.device = HOST if use == "checking" or self._is_small else device_for(use == "long work")
         self.placement = Placement(system, self.device, in_strips=not self._is_small)
         matrices = self.placement.matrices(box_cuts, budget)

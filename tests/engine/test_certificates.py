@@ -198,3 +198,12 @@ def test_the_reader_names_the_cause(tmp_path, content, cause):
     (tmp_path / "proof").write_bytes(gzip.compress(content, 1))
     with pytest.raises(CertificateError, match=cause):
         load_certificate(tmp_path / "proof")
+
+
+@pytest.mark.parametrize(
+    ("stored", "name"),
+    [("several_rows", "several rows"), ("rebounding", "rebounding"), ("boxes", "boxes"), ("handover", "boxes")],
+)
+def test_files_of_format_1_still_check(repository, stored, name):
+    certificate = load_certificate(repository / f"tests/engine/format_1/{stored}.cert")
+    assert checked(engine_of(random_layers(*PROOFS[name][:2])), certificate) == "verified"
