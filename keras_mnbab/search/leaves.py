@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 from keras_mnbab.backend import map_arrays, take
-from keras_mnbab.bounds.backsubstitution import Problem
+from keras_mnbab.bounds.backsubstitution import Duals, Problem
 from keras_mnbab.bounds.matrices import narrowed
 from keras_mnbab.bounds.rounding import share
 from keras_mnbab.search.steps import Closing
@@ -58,11 +58,7 @@ def solve_leaf(prover: Prover, leaf: Subproblems) -> float:
         if not found.success:
             continue
         weights, prices = np.split(np.maximum(-found.ineqlin.marginals, 0)[:, None], [goals])
-        (on_hi, on_lo), lines = np.split(prices.reshape(6, system.size, 1), [2])
-        lines = lines / scales
-        below, above = lines[1::2] / np.maximum(lines[::2] + lines[1::2], 1e-300)
-        duals = blank._replace(below=below, above=above * (problem.gain == 0), beta=(on_hi - on_lo) / problem.price)
-        (bound,) = solver.check(question, evidence := duals._replace(weights=weights))
+        (bound,) = solver.check(question, evidence := _duals(problem, prices, scales, blank._replace(weights=weights)))
         if bound > 0:
             prover.record(Closing(leaf.number, evidence))
             return np.inf
@@ -72,6 +68,21 @@ def solve_leaf(prover: Prover, leaf: Subproblems) -> float:
         if best > prover.enough:
             break
     return best
+
+
+def _duals(problem: Problem, prices: np.ndarray, scales: np.ndarray, blank: Duals) -> Duals:
+    """From the program's prices on the rows after the goals.
+
+    Prices on both sides of a neuron cancel in its `eta`. What they leave on its `z` is a price on `lo` or `hi`.
+    """
+    (on_hi, on_lo), lines = np.split(prices.reshape(6, len(problem.lo), 1), [2])
+    lines = lines / scales
+    totals = lines[::2] + lines[1::2]
+    below, above = lines[1::2] / np.maximum(totals, 1e-300)
+    above = above * (problem.gain == 0)
+    low, high = (side.slope + mix * side.more_slope for side, mix in ((problem.below, below), (problem.above, above)))
+    beta = on_hi - on_lo + totals.min(0) * (low - high)
+    return blank._replace(below=below, above=above, beta=beta / problem.price)
 
 
 def _inequalities(prover: Prover, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -4,7 +4,10 @@ from functools import cache
 
 import numpy as np
 import pytest
-from networks import above, engine_of, exact_minimum, model_of, random_layers
+from networks import above, engine_of, exact_minimum, model_of, prover_of, random_layers
+from scipy.optimize import linprog
+
+from keras_mnbab.search import leaves
 
 GAP = 1e-4
 
@@ -81,3 +84,12 @@ def test_smooth_networks_agree_with_a_fine_grid(function, sizes):
     minimum, engine = model_of(layers, function).run(grid).min(), engine_of(layers, function)
     assert engine.decide(above(minimum - 2e-3, 2), 120).status == "verified"
     assert engine.decide(above(minimum + 1e-4, 2), 120).status == "falsified"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_program_s_duals_prove_its_value_while_neurons_are_still_unstable(monkeypatch, seed):
+    prover, root = prover_of(random_layers(seed, (3, 5, 5, 5, 1)), 100, steps=1, box_cuts=False, tighten=False)
+    values, middle, reach = [], (root.lo + root.hi) / 2, (root.hi - root.lo) / 2
+    monkeypatch.setattr(leaves, "linprog", lambda *a, **k: values.append(found := linprog(*a, **k)) or found)
+    bound = leaves.solve_leaf(prover, root._replace(lo=middle - 0.7 * reach, hi=middle + 0.7 * reach))
+    assert not values[0].success or bound == pytest.approx(values[0].fun, abs=1e-6)
