@@ -42,7 +42,7 @@ class Ops:
         return np.maximum(x, 0)
 
     def rsqrt(self, x: Array) -> Array:
-        return x**-0.5
+        return 1 / np.sqrt(x)
 
     def total(self, x: Array) -> Array:
         return x.sum(0, keepdims=True)

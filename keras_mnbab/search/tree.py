@@ -19,7 +19,7 @@ STEPS, RATE = 8, 0.3
 REBOUNDED = 4
 """How many neurons of later layers are bounded again after a split, when that is on."""
 FIRST_SEPARATION, SUBPROBLEMS_PER_GROUP, MOST_GROUPS = 100, 12, 128
-"""New constraints are built each time the tree doubles, which takes about a third of the work."""
+"""New constraints are built each time the tree doubles, which takes up to a third of the work."""
 LONG_WORK = 2**30
 """Subproblems times entries, about a second's worth, after which a tree is likely to go on for long."""
 
@@ -52,7 +52,7 @@ class Tree:
         while self._waiting:
             wave = self._advance()
             if self._separator and (visited := self._visited) >= due and self._waiting > 8:
-                last, groups = wave(), min(visited // SUBPROBLEMS_PER_GROUP, MOST_GROUPS)
+                last, groups = wave(), min(visited // SUBPROBLEMS_PER_GROUP, self._waiting // 2, MOST_GROUPS)
                 self._remap(self._separator.separate(take(last, np.argsort(last.bound)[:64]), groups))
                 due = 2 * visited
 
