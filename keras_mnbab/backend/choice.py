@@ -5,6 +5,7 @@ import os
 import sys
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 
 from keras_mnbab.backend.clock import one_off
 from keras_mnbab.backend.device import HOST, Device
@@ -12,11 +13,11 @@ from keras_mnbab.quiet import quietly
 
 
 def device_for(long_work: bool) -> Device:
-    """A GPU if there is one. On a CPU, only TensorFlow beats NumPy, and only on long work."""
+    """A GPU if there is one. On a CPU, only TensorFlow in bfloat16 beats NumPy, and only on long work."""
     name = _back_end()
     if (name in sys.modules or _has_cuda()) and not accelerator().is_cpu:
         return accelerator()
-    return accelerator() if long_work and name == "tensorflow" else HOST
+    return accelerator() if long_work and name == "tensorflow" and _has_quick_bfloat16() else HOST
 
 
 @cache
@@ -28,7 +29,15 @@ def accelerator() -> Device:
             return JaxDevice()
         from keras_mnbab.backend.tensorflow import TensorFlowDevice
 
-        return TensorFlowDevice()
+        return TensorFlowDevice(_has_quick_bfloat16())
+
+
+@cache
+def _has_quick_bfloat16() -> bool:
+    """It doubles the speed of products, given the instructions and oneDNN, which is on by default in Linux."""
+    if sys.platform != "linux" or os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1").lower() in ("0", "false"):
+        return False
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
 @cache

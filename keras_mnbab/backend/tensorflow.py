@@ -1,9 +1,6 @@
 """TensorFlow as a device: `tf.function` with free shapes, on a GPU where there is one."""
 
-import os
-import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,14 +68,17 @@ class TensorFlowOps(Ops):
 
 
 class TensorFlowDevice(CompilingDevice):
-    """Traces a function once for each structure of its records, whatever their sizes."""
+    """Traces a function once for each structure of its records, whatever their sizes.
+
+    With `bfloat16`, a CPU searches in that dtype.
+    """
 
     xp = TensorFlowOps()
 
-    def __init__(self) -> None:
+    def __init__(self, bfloat16: bool = False) -> None:
         super().__init__()
         self.is_cpu = not tf.config.list_logical_devices("GPU")
-        self._rough = tf.bfloat16 if self.is_cpu and _has_quick_bfloat16() else tf.float32
+        self._rough = tf.bfloat16 if self.is_cpu and bfloat16 else tf.float32
 
     def put(self, record: T) -> T:
         return map_arrays(lambda x: x if isinstance(x, tf.Tensor) else tf.constant(x), record)
@@ -101,10 +101,3 @@ class TensorFlowDevice(CompilingDevice):
 
     def _is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)
-
-
-def _has_quick_bfloat16() -> bool:
-    """It doubles the speed of products, given the instructions and oneDNN, which is on by default in Linux."""
-    if sys.platform != "linux" or os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1").lower() in ("0", "false"):
-        return False
-    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()

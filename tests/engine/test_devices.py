@@ -5,7 +5,7 @@ import pytest
 from networks import above, engine_of, exact_minimum, model_of, random_layers
 
 from keras_mnbab import Certificate
-from keras_mnbab.backend import HOST, Budget, accelerator, arrays_of, map_arrays
+from keras_mnbab.backend import HOST, Budget, accelerator, arrays_of, choice, map_arrays
 from keras_mnbab.backend.device import Device
 from keras_mnbab.bounds import solver
 from keras_mnbab.certificates.checker import check
@@ -148,3 +148,22 @@ def test_a_long_tree_moves_to_the_compiled_path_and_its_proof_holds(monkeypatch)
     monkeypatch.setattr(tree, "LONG_WORK", 2000)
     assert_agrees(3, (6, 8, 8, 1), tighten=False)
     assert not asked[0] and any(asked)
+
+
+def test_a_search_in_bfloat16_proves_the_same(monkeypatch):
+    pytest.importorskip("tensorflow")
+    from keras_mnbab.backend.tensorflow import TensorFlowDevice
+
+    device = TensorFlowDevice(bfloat16=True)
+    monkeypatch.setattr(solver, "SMALL", 0)
+    monkeypatch.setattr(solver, "device_for", lambda long_work: device)
+    assert_agrees(3, (6, 8, 8, 1), tighten=False)
+
+
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_a_cpu_leaves_numpy_only_for_long_work_in_bfloat16(monkeypatch, bfloat16):
+    monkeypatch.setattr(accelerator(), "is_cpu", True)
+    monkeypatch.setattr(choice, "_back_end", lambda: "tensorflow")
+    monkeypatch.setattr(choice, "_has_quick_bfloat16", lambda: bfloat16)
+    assert choice.device_for(long_work=False) is HOST
+    assert choice.device_for(long_work=True) is (accelerator() if bfloat16 else HOST)
