@@ -46,8 +46,8 @@ def _timed(instance: Instance, verifier: "keras_mnbab.Verifier", timeout: float)
 def _was_warm_up(first: Measurement) -> bool:
     """Whether to time the instance again, and report that second time even if it is the worse.
 
-    A short call is always repeated, as the peer's is. A long one is repeated only if tracing, which `result.seconds`
-    leaves out, took a noticeable share of it. A timeout stands, because its clock stood still during tracing.
+    A short call is always repeated, as the peer's is. A long one is repeated only if compiling, which `result.seconds`
+    leaves out, took a noticeable share of it. A timeout stands, because its clock stood still during that.
     """
     _, run, result = first
     return run.decided and (run.seconds < WARM_UP_SECONDS or run.seconds - result.seconds > ONE_OFF_SHARE * run.seconds)

@@ -82,7 +82,7 @@ def untrained_cnn(side: int, filters: tuple[int, ...]) -> tuple[Any, np.ndarray]
 
 
 def output_bounds(side: int, filters: tuple[int, ...]) -> str:
-    """Reading the model is timed too, and tracing is not."""
+    """Reading the model is timed too, and compiling is not."""
     from keras_mnbab.backend import Budget
     from keras_mnbab.bounds.deeppoly import DeepPoly
 

@@ -125,7 +125,7 @@ class Verifier:
             label: A class index or a one-hot row; 0 or 1 for a model with a single output.
             epsilon: One radius, or an array of them that broadcasts to the input. A radius of 0 fixes a feature.
             clip: `(low, high)`, the range of valid inputs. Each end is a number, an array or None.
-            timeout: Seconds for the whole call, one-off tracing apart.
+            timeout: Seconds for the whole call, apart from one-off imports and compiling.
             certificate: Whether to keep the verdict's evidence, as `result.certificate`, for `check`.
 
         Returns:

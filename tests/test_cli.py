@@ -13,9 +13,10 @@ import onnx.parser
 import pytest
 
 from keras_mnbab import Result, Status, __version__, load_report
+from keras_mnbab.backend import lanes
 from keras_mnbab.cli import build_parser, data, main
 from keras_mnbab.cli.common import search_options
-from keras_mnbab.cli.workers import memory_share
+from keras_mnbab.cli.workers import local_pool, memory_share
 from keras_mnbab.search.engine import Engine
 from keras_mnbab.search.options import Options
 
@@ -66,6 +67,11 @@ def test_evaluate_shows_progress_and_a_summary_and_writes_json(run):
     assert np.shape(rows[1]["counterexample"]) == (2, 1, 3)
     assert run(f"{EVALUATE} --output out.json")[:2] == (0, out)
     assert "another epsilon" in run(f"{EVALUATE} --output out.json --epsilon 0.1")[2]
+
+
+def test_local_workers_divide_the_cores():
+    with local_pool(os.cpu_count()) as pool:
+        assert pool.submit(lanes).result() == 1
 
 
 def test_local_workers_agree_with_one_process(run):

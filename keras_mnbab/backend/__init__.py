@@ -8,7 +8,7 @@ from keras_mnbab.backend.budget import Budget, computing, free_memory
 from keras_mnbab.backend.choice import accelerator, device_for
 from keras_mnbab.backend.clock import OutOfTime
 from keras_mnbab.backend.device import HOST, NUMPY, Array, Device, Ops
-from keras_mnbab.backend.lanes import in_lanes, lanes
+from keras_mnbab.backend.lanes import in_lanes, lanes, share_cores
 from keras_mnbab.backend.records import arrays_of, joined, map_arrays, side_by_side, take
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "joined",
     "lanes",
     "map_arrays",
+    "share_cores",
     "side_by_side",
     "take",
 ]

@@ -1,4 +1,4 @@
-"""Deadlines that stand still during imports and tracing."""
+"""Deadlines that stand still during imports and compiling."""
 
 import threading
 import time

@@ -21,6 +21,13 @@ _cores = len(_process.cpu_affinity()) if hasattr(_process, "cpu_affinity") else 
 _in_lane = ContextVar("in_lane", default=False)
 
 
+def share_cores(processes: int) -> int:
+    """From now on, use only this process's part of the cores. Returns how many that is."""
+    global _cores
+    _cores = max(_cores // processes, 1)
+    return _cores
+
+
 def lanes() -> int:
     """How many pieces can run at once. Within a piece, one."""
     return 1 if _in_lane.get() else min(_cores, MOST_LANES)

@@ -88,6 +88,8 @@ class Placement:
             (rows.data, rows.indices, lengths.cumsum(dtype=lengths.dtype)), (len(lengths) - 1, self.inputs)
         )
         budget.check()
+        if BYTES_PER_ENTRY * rows.shape[0] * self.inputs > budget.part:  # a scattered row fills many strips
+            budget.need(BYTES_PER_ENTRY * self._strip * int(np.count_nonzero(np.diff(rows.indices // self._strip))))
         return strips_of(rows, self._strip, self._device.rounded) if self._in_strips else Dense(rows.toarray())
 
     def _on_neurons(self, budget: Budget) -> tuple[Dense | Tiles, ...]:

@@ -67,7 +67,7 @@ class Forms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """`depth` is the most blocks that the network can give; every system is padded to it, to share one trace."""
+    """`depth` is the most blocks that the network can give; a compiling device pads every system to it."""
 
     inputs: int
     depth: int

@@ -89,10 +89,7 @@ class _Replay:
                     self._refinements.append(step)
                 case Condensing(box_cuts):
                     refine = partial(self._refine, bool(box_cuts)) if self._refinements else None
-                    self._condensed = (
-                        condense_for(inquiry, refine, self._budget),
-                        box_cuts,
-                    )
+                    self._condensed = condense_for(inquiry, refine, self._budget), box_cuts
                     self._refinements, self._solver = [], None
                 case Rows(rows, evidence):
                     condensed, solver = self._system()

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import keras_mnbab
-from keras_mnbab.cli.common import MODEL_HELP
+from keras_mnbab.cli.common import MODEL_HELP, TRUSTED_HELP
 from keras_mnbab.results import Status
 
 SUMMARY = "confirm a certificate's verdict, with no search"
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("certificate", type=Path, metavar="CERTIFICATE", help="a file from `verify --certificate`")
     add("--network", type=Path, required=True, metavar="MODEL", help=MODEL_HELP)
     add("--property", type=Path, metavar="PROPERTY.vnnlib", help="require the certificate to be about this property")
-    add("--trusted", action="store_true", help="let the model file run code stored in it")
+    add("--trusted", action="store_true", help=TRUSTED_HELP)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -14,6 +14,7 @@ from keras_mnbab.results import DEFAULT_TIMEOUT
 from keras_mnbab.search.options import BRANCHINGS, HULLS, Options
 
 MODEL_HELP = "a .keras, .h5, .onnx or .tflite file, or a SavedModel directory"
+TRUSTED_HELP = "let the model file run code, such as a Lambda layer's"
 
 _SWITCHES = {
     "attack": "search for counterexamples by gradient steps",
@@ -73,7 +74,7 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_verifier_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--trusted", action="store_true", help="let the model file run code, such as a Lambda layer's")
+    parser.add_argument("--trusted", action="store_true", help=TRUSTED_HELP)
     add_search_arguments(parser)
 
 

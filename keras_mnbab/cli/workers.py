@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 
-from keras_mnbab.backend import free_memory
+from keras_mnbab.backend import free_memory, share_cores
 from keras_mnbab.cli.common import silence
 
 
@@ -20,8 +20,8 @@ def memory_share(limit: int | None, workers: int) -> int:
 @contextmanager
 def local_pool(workers: int) -> Iterator[Executor]:
     """Fresh processes that divide the cores. On leaving, they are stopped at once, even in the middle of a search."""
-    others, threads = set(multiprocessing.active_children()), max((os.cpu_count() or 1) // workers, 1)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (threads,)) as pool:
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (workers,)) as pool:
         try:
             yield pool
         finally:
@@ -39,10 +39,10 @@ def cluster(address: str) -> Iterator[Executor]:
         yield client.get_executor()
 
 
-def _start_worker(threads: int) -> None:
+def _start_worker(workers: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and is the parent's to handle.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(share_cores(workers)))
     silence()
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
