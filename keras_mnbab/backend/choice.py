@@ -34,7 +34,7 @@ def accelerator() -> Device:
 
 @cache
 def _has_quick_bfloat16() -> bool:
-    """It doubles the speed of products, given the instructions and oneDNN, which is on by default in Linux."""
+    """It doubles the speed of products, given the instructions and oneDNN, which Linux then has on by default."""
     if sys.platform != "linux" or os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1").lower() in ("0", "false"):
         return False
     return "avx512_bf16" in Path("/proc/cpuinfo").read_text()

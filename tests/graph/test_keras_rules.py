@@ -95,6 +95,7 @@ CASES = {
         layers.Conv2DTranspose(2, 2, 2, **FIRST), layers.SeparableConv2D(2, 2, **FIRST), layers.Flatten(**FIRST),
         layers.MaxPooling2D(3, 2, "same", **FIRST), layers.BatchNormalization(1, center=False, scale=False),
     ]),
+    "channels first, in three dimensions": ((2, 3, 3, 3), lambda: [layers.Conv3DTranspose(2, 2, **FIRST)]),
 }  # fmt: skip
 
 

@@ -178,3 +178,21 @@ def test_truncated_files_get_one_line(file, share, tmp_path, shared):
 def test_bfloat16_inside_sets_the_precision():
     function = traced(lambda x: tf.cast(tf.cast(x, tf.bfloat16), tf.float32), (None, 2))
     assert load(open_source(function)).precision == 2**-7
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda x: tf.nn.conv2d(x, weights(2, 2, 2, 3), 1, "VALID", "NCHW"),
+        lambda x: tf.nn.conv2d_transpose(x, weights(2, 2, 3, 2), (1, 3, 5, 5), 1, "VALID", "NCHW"),
+        lambda x: tf.nn.max_pool2d(x, 2, 2, "VALID", "NCHW"),
+    ],
+    ids=["convolution", "transposed", "pooling"],
+)
+def test_channels_first_as_a_gpu_exports_it_replays_on_any_cpu(operation, tmp_path):
+    module = tf.Module()
+    module.scale = tf.Variable(2.0)
+    module.__call__ = traced(lambda x: operation(module.scale * x), (1, 2, 4, 4))
+    tf.saved_model.save(module, str(tmp_path), signatures=module.__call__)
+    model, x = load(open_source(tmp_path)), weights(3, 32).astype(float)
+    np.testing.assert_allclose(model.run(x), model.graph(x), atol=1e-4)

@@ -14,6 +14,7 @@ from keras_mnbab.graph.from_keras.registry import constant
 from keras_mnbab.graph.from_keras.wiring import layers_in
 from keras_mnbab.graph.model import Layout
 from keras_mnbab.graph.refusals import one_line
+from keras_mnbab.graph.xla import or_by_xla
 
 Compiled = Callable[[list[Any]], list[Any]]
 
@@ -59,20 +60,29 @@ class Runner:
             inputs = keras.tree.pack_sequence_as(self._structure, arrays)
             return keras.tree.flatten(self._model(inputs, training=False))
 
+    def _infer_with(self, arrays: list[Any], values: list[Any]) -> list[Any]:
+        return self._infer(arrays, list(zip(self._model.weights, values, strict=True)))
+
     def _for_tensorflow(self) -> Compiled:
         import tensorflow as tf
 
         specs = [tf.TensorSpec((self._batch_size, *port.shape), port.dtype) for port in self._inputs.ports]
-        # TensorFlow's graph optimiser loses the padding when it fuses it into a Conv3D. XLA does not.
-        xla = any(isinstance(layer, keras.layers.ZeroPadding3D) for layer in layers_in(self._model))
-        function = tf.function(lambda arrays: self._infer(arrays), autograph=False, jit_compile=xla or None)
+        function = tf.function(lambda arrays: self._infer(arrays), autograph=False)
         traced = cache(lambda: function.get_concrete_function(specs))
-        return lambda arrays: traced()(arrays)
+        xla = tf.function(self._infer_with, autograph=False, jit_compile=True)
+
+        def by_xla(arrays: list[Any]) -> list[Any]:
+            """XLA cannot read variables on another device, so it gets copies."""
+            return xla(arrays, [tf.identity(weight.value) for weight in self._model.weights])
+
+        # TensorFlow's graph optimiser loses the padding when it fuses it into a Conv3D. XLA does not.
+        if any(isinstance(layer, keras.layers.ZeroPadding3D) for layer in layers_in(self._model)):
+            return by_xla
+        return or_by_xla(lambda arrays: traced()(arrays), by_xla)
 
     def _for_jax(self) -> Compiled:
         """The weights are arguments, so new values need no compilation. They may lie on any device."""
         import jax
 
-        weights = self._model.weights
-        compiled = jax.jit(lambda arrays, values: self._infer(arrays, list(zip(weights, values, strict=True))))
+        weights, compiled = self._model.weights, jax.jit(self._infer_with)
         return lambda arrays: compiled(arrays, jax.device_put([weight.value for weight in weights], jax_cpu()))

@@ -17,6 +17,7 @@ from keras_mnbab.graph.from_tensorflow.convert import to_onnx
 from keras_mnbab.graph.from_tensorflow.freeze import FlatGraph, captured_values
 from keras_mnbab.graph.model import Model
 from keras_mnbab.graph.refusals import one_line
+from keras_mnbab.graph.xla import or_by_xla
 
 _BFLOAT16_EPSILON = 2.0**-7
 
@@ -27,6 +28,7 @@ class ModuleSource:
     def __init__(self, module: Any):
         self._module, self._function = module, _serving_function(module)
         self._graph = FlatGraph(self._function)
+        self._call = or_by_xla(self._function, tf.function(self._function, autograph=False, jit_compile=True))
         self._arguments = tf.nest.flatten(self._function.structured_input_signature)
         specs = [argument for argument in self._arguments if isinstance(argument, tf.TensorSpec)]
         self._inputs = [_declared(spec, tensor) for spec, tensor in zip(specs, self._function.inputs, strict=False)]
@@ -55,7 +57,7 @@ class ModuleSource:
         args, kwargs = tf.nest.pack_sequence_as(self._function.structured_input_signature, flat)
         try:
             with tf.device("/CPU:0"):  # a GPU would round float32 products to TensorFloat-32
-                return [np.asarray(tensor) for tensor in tf.nest.flatten(self._function(*args, **kwargs))]
+                return [np.asarray(tensor) for tensor in tf.nest.flatten(self._call(*args, **kwargs))]
         except tf.errors.OpError as error:
             raise ValueError(f"TensorFlow cannot run the model: {one_line(error)}") from error
 
@@ -63,7 +65,8 @@ class ModuleSource:
 def open_saved_model(path: Path) -> ModuleSource:
     try:
         _require_inert(SavedModel.FromString((path / "saved_model.pb").read_bytes()))
-        module = tf.saved_model.load(str(path))
+        with tf.device("/CPU:0"):  # where it is replayed
+            module = tf.saved_model.load(str(path))
     except UnsupportedModelError:
         raise
     except (DecodeError, LookupError, OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
