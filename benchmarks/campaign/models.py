@@ -31,6 +31,14 @@ def numpy_model(layers: Sequence[Layer], shape: Shape, dtype: str) -> Model:
     return traced(partial(_Tracing().forward, layers), partial(Arithmetic().forward, layers), shape, dtype)
 
 
+def keras_runs(dtype: str) -> bool:
+    """By default, JAX runs a float64 model in float32."""
+    with quietly():
+        import keras
+
+    return dtype == "float32" or keras.config.backend() != "jax"
+
+
 def keras_model(layers: Sequence[Layer], shape: Shape, dtype: str) -> Any:
     with quietly():
         import keras

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from benchmarks.campaign.models import keras_model, numpy_model
+from benchmarks.campaign.models import keras_model, keras_runs, numpy_model
 from benchmarks.campaign.networks import rescaled
 from benchmarks.campaign.problems import Problem, Region, random_problem
 from benchmarks.campaign.trials import Trial
@@ -47,7 +47,7 @@ def draw(seed: int) -> Trial:
 
     lower, upper = region.box
     query = Query(lower.ravel(), upper.ravel(), cases, logits=label is not None, start=region.x.ravel())
-    if rng.random() < KERAS_SHARE:
+    if rng.random() < KERAS_SHARE and keras_runs(dtype):
         built = keras_model(layers, lower.shape, dtype)
         model, verifier = load(open_source(built)), Verifier(built, **asdict(options))
         if label is None:
