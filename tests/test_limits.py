@@ -1,14 +1,16 @@
 """What a call may take and must keep: its time, its seed, its finished results and its memory."""
 
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import keras
 import numpy as np
@@ -16,6 +18,7 @@ import pytest
 from networks import random_layers
 
 from keras_mnbab import Interrupted, Verifier, load_report
+from keras_mnbab.backend import accelerator
 from keras_mnbab.backend.device import Ops
 from keras_mnbab.bounds import hulls, solver
 from keras_mnbab.search.branching import RULES
@@ -164,13 +167,10 @@ def held():
     return np.array([len(gc.get_objects()), tracemalloc.get_traced_memory()[0]])
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-@pytest.mark.parametrize("renewed", ["nothing", "weights", "verifier"])
-def test_memory_stays_flat(request, renewed, compiled):
-    if compiled:
-        request.getfixturevalue("compiled_path")
+def growth(renewed, calls):
+    """What so many calls add to `held`."""
     model, x, y, epsilon = problem(*SHALLOW)
-    kept, bias, calls = Verifier(model), model.weights[-1], 30
+    kept, bias = Verifier(model), model.weights[-1]
 
     def repeat(count):
         for _ in range(count):
@@ -185,9 +185,28 @@ def test_memory_stays_flat(request, renewed, compiled):
         repeat(5)
         before = held()
         repeat(calls)
-        objects, size = held() - before
+        return held() - before
     finally:
         tracemalloc.stop()
+
+
+def compiled_growth(renewed, calls):
+    with mock.patch.multiple(solver, SMALL=0, device_for=lambda long_work: accelerator()):
+        return growth(renewed, calls)
+
+
+@pytest.fixture(scope="module")
+def fresh_process():
+    """Other tests leave TensorFlow's tables large, and reallocating one would count as growth."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize("measure", [growth, compiled_growth])
+@pytest.mark.parametrize("renewed", ["nothing", "weights", "verifier"])
+def test_memory_stays_flat(fresh_process, renewed, measure):
+    calls = 30
+    objects, size = fresh_process.submit(measure, renewed, calls).result()
     assert objects < calls / 2
     assert size < 300 * calls
 
